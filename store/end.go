@@ -31,6 +31,12 @@ func always(how Ending) verdict {
 // time from which this process has been able to take heartbeats. When there is
 // nothing to end, it only reads.
 func (s *Store) Reap(ctx context.Context, since time.Time) ([]string, error) {
+	tooSoon := func(silence Silence, now time.Time) bool { return !now.After(since.Add(silence.Timeout)) }
+	return s.ReapUnless(ctx, tooSoon)
+}
+
+// ReapUnless is Reap for a caller that judges each runner's silence by itself.
+func (s *Store) ReapUnless(ctx context.Context, excused Excuse) ([]string, error) {
 	var all []backend.Live
 	var h head
 	err := s.view(ctx, func(rows backend.Rows) (err error) {
@@ -49,7 +55,7 @@ func (s *Store) Reap(ctx context.Context, since time.Time) ([]string, error) {
 			return Ending{Reason: policy.Expired}, true
 		case dead[live.Owner]:
 			return Ending{Reason: policy.Abandoned, Detail: processGone}, true
-		case live.Timeout > 0 && now.After(live.Beat) && now.After(since.Add(live.Timeout)):
+		case abandoned(live, now, excused):
 			silence := fmt.Sprintf("no heartbeat for %s", policy.Duration(live.Timeout))
 			return Ending{Reason: policy.Abandoned, Detail: silence}, true
 		}

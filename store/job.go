@@ -224,24 +224,3 @@ func (s *Store) find(ctx context.Context, pick func(backend.Rows) (string, error
 	s.counts.addTo(&job.Counts, job.ID)
 	return job, nil
 }
-
-// Heartbeat puts off the reaping of a job. It leaves no event. For a job that is
-// not live, or never was, the error is ErrEnded.
-func (s *Store) Heartbeat(ctx context.Context, id string) error {
-	if !validID(id) {
-		return ErrEnded
-	}
-	return s.update(ctx, func(t *txn) error {
-		live, err := t.Live(id)
-		switch {
-		case err != nil:
-			return err
-		case live.ID == "" || !t.now.Before(live.Expires):
-			return ErrEnded
-		case live.Timeout > 0:
-			live.Beat = t.now.Add(live.Timeout)
-			t.edit().Beats = []backend.Live{live}
-		}
-		return nil
-	})
-}

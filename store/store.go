@@ -89,6 +89,9 @@ type Store struct {
 	closing  sync.Once
 	closeErr error
 
+	heartbeats gatherer[map[string]bool]
+	jobReads   gatherer[jobRows]
+
 	counts    counts
 	announced signal
 	queued    signal
