@@ -58,7 +58,9 @@ func (b *Broker) issue(ctx context.Context, who *Caller, req client.Request, ori
 	if !b.store.Fresh() {
 		return nil, permit.ErrNoStore
 	}
-	terms, err := b.negotiate(ctx, s, who, req)
+	var advance credential.Advance
+	defer b.credentials.Revoke(&advance)
+	terms, err := b.negotiate(ctx, s, who, req, &advance)
 	if err != nil {
 		return nil, err
 	}
@@ -81,6 +83,7 @@ func (b *Broker) issue(ctx context.Context, who *Caller, req client.Request, ori
 	}
 
 	j.issuedHere.Store(true)
+	j.credentials.Adopt(ctx, &advance)
 	g := j.Grant()
 	if !b.embedded {
 		origin = cmp.Or(s.PublicURL, origin)
@@ -128,9 +131,9 @@ func (j *job) lease(ctx context.Context) (map[string]client.Token, error) {
 }
 
 // negotiate finds the terms on which the caller gets the job. The forge is asked
-// nothing until the policy has agreed to all that it can judge alone.
+// nothing until the policy has agreed to all that it can judge alone. The job's token may be left in the advance.
 func (b *Broker) negotiate(
-	ctx context.Context, s *settings, who *Caller, req client.Request,
+	ctx context.Context, s *settings, who *Caller, req client.Request, advance *credential.Advance,
 ) (terms store.NewJob, err error) {
 	ask := policy.Request{
 		Policy: req.Policy, TTL: req.TTL, Branch: req.Branch, Issue: req.Issue, Isolation: req.Isolation,
@@ -167,7 +170,10 @@ func (b *Broker) negotiate(
 		b.repos.forget(key) // So can whether it may work with its upstream.
 		repo, known = b.repos.get(key, b.Now())
 	}
-	g, err := chosen.Narrow(who.Identity, ask, forge.Public(), repo)
+	narrow := func(repo policy.Repository) (*policy.Grant, error) {
+		return chosen.Narrow(who.Identity, ask, forge.Public(), repo)
+	}
+	g, err := narrow(repo)
 	if err != nil {
 		return terms, err
 	}
@@ -183,10 +189,15 @@ func (b *Broker) negotiate(
 		who.Accepted()
 	}
 	if !known {
+		if confirmed := b.confirm(ctx, key, advance, resumed != nil, narrow); confirmed != nil {
+			g, known = confirmed, true
+		}
+	}
+	if !known {
 		if repo, err = b.repository(ctx, g); err != nil {
 			return terms, upstreamProblem(err)
 		}
-		if g, err = chosen.Narrow(who.Identity, ask, forge.Public(), repo); err != nil {
+		if g, err = narrow(repo); err != nil {
 			return terms, err
 		}
 	}

@@ -76,6 +76,9 @@ func (b *Broker) repository(ctx context.Context, draft *policy.Grant) (policy.Re
 			repo, err = forge.Repository(ctx, cred, key.name)
 			// A token that was minted for this question says nothing of the job's.
 			repo.PushDenied = repo.PushDenied && !forge.Mints()
+			if err == nil {
+				b.remember(key, repo, cred.Covers)
+			}
 			return err
 		}
 		err = b.credentials.Ask(ctx, draft, providers.Metadata, ask)

@@ -83,6 +83,18 @@ type Scope struct {
 	Workflows, IssueComments bool
 	// PushOnly narrows it, for a job that can have no pull request.
 	PushOnly bool
+	// Remembered says that Repo's id and name may no longer belong together. Installation is then
+	// that of an earlier Coverage, and may be gone or empty.
+	Remembered   bool
+	Installation string
+}
+
+// A Coverage is what a forge that mints says of a token's repository.
+type Coverage struct {
+	// Repo has neither a fork's parents nor the token's rights. It is zero if the forge did not say.
+	Repo policy.Repository `json:"repo"`
+	// Installation, if set, lets a later process mint for the repository without asking first.
+	Installation string `json:"installation,omitzero"`
 }
 
 // A Credential is a real token.
@@ -97,6 +109,7 @@ type Credential struct {
 	Minted, Expires time.Time
 	// Permissions are what the forge said that the token can do.
 	Permissions map[string]string
+	Covers      Coverage
 }
 
 // A Branch is an existing branch that a job may be handed.

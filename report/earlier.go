@@ -70,7 +70,7 @@ func (b *builder) addEarlierLookups(ctx context.Context, log store.Log) error {
 		earlier := e.Time.Before(b.Period.Since)
 		if d, ok := detail.(store.CredentialChanged); ok {
 			_, followed := unsettled[d.ID]
-			if b.settledEarlier(d.Credential) {
+			if d.Job != "" || b.settledEarlier(d.Credential) {
 				delete(unsettled, d.ID)
 			} else if earlier || followed {
 				unsettled[d.ID] = d.Credential

@@ -69,7 +69,10 @@ func (b *builder) followLookup(open map[uint64]store.Credential, c store.Credent
 	if _, followed := open[c.ID]; !followed {
 		return
 	}
-	if open[c.ID] = c; !isOpen(c) {
+	switch open[c.ID] = c; {
+	case c.Job != "":
+		delete(open, c.ID) // It was minted ahead of its job, whose record has the rest.
+	case !isOpen(c):
 		delete(open, c.ID)
 		b.addLookup(c)
 	}

@@ -69,6 +69,9 @@ func (a *app) Mint(ctx context.Context, scope providers.Scope) (providers.Creden
 	if err := a.Forge.CheckRepo(name); err != nil {
 		return providers.Credential{}, err
 	}
+	if scope.Remembered {
+		return a.mintRemembered(ctx, scope)
+	}
 	if known, ok := a.installations.Get(name); ok && time.Now().Before(known.until) {
 		cred, err := a.mint(ctx, known, scope)
 		if _, limited := errors.AsType[*providers.RateLimitError](err); err == nil || limited || !cred.Token.IsZero() {
@@ -82,6 +85,19 @@ func (a *app) Mint(ctx context.Context, scope providers.Scope) (providers.Creden
 		return providers.Credential{}, err
 	}
 	a.installations.Add(name, found)
+	return a.mint(ctx, found, scope)
+}
+
+// mintRemembered adds nothing to the known installations: the one that it uses may no longer be the name's.
+func (a *app) mintRemembered(ctx context.Context, scope providers.Scope) (providers.Credential, error) {
+	// GitHub refuses the mint if the installation has lost one of the permissions that are asked for.
+	if id, err := strconv.ParseInt(scope.Installation, 10, 64); err == nil {
+		return a.mint(ctx, installation{id: id, permissions: everyPermission}, scope)
+	}
+	found, err := a.installation(ctx, policy.Repository{Name: scope.Repo.Name})
+	if err != nil {
+		return providers.Credential{}, err
+	}
 	return a.mint(ctx, found, scope)
 }
 
@@ -166,11 +182,24 @@ func (a *app) mint(ctx context.Context, inst installation, scope providers.Scope
 	a.mu.Lock()
 	cred := providers.Credential{
 		Token: secret.New(reply.Token), Permissions: reply.Permissions,
-		Minted: time.Now(), Expires: reply.ExpiresAt.Add(-a.skew),
+		Minted: time.Now(), Expires: reply.ExpiresAt.Add(-a.skew), Covers: a.coverage(inst, reply),
 	}
 	a.mu.Unlock()
 	a.young.Add(sha256.Sum256([]byte(reply.Token)), cred.Minted.Add(min(replication, time.Until(cred.Expires))))
 	return cred, reply.within(request)
+}
+
+func (a *app) coverage(inst installation, reply mintReply) (covers providers.Coverage) {
+	// One that lacks a permission may be given it any day, and only a look-up would show that.
+	if hasOptionalReads(inst.permissions) {
+		covers.Installation = strconv.FormatInt(inst.id, 10)
+	}
+	// A repository that is not called private would pass for public.
+	if len(reply.Repositories) == 1 && reply.Repositories[0] != nil && reply.Repositories[0].Private != nil {
+		covers.Repo, _ = a.describe(reply.Repositories[0])
+		covers.Repo.Writable, covers.Repo.PushDenied = false, false
+	}
+	return covers
 }
 
 func (a *app) Revoke(ctx context.Context, token secret.Value) error {

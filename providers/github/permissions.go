@@ -17,11 +17,25 @@ const (
 	write = "write"
 )
 
+var (
+	// optionalReads are those that only some gh commands use.
+	optionalReads = []string{"pull_requests", "issues", "checks", "statuses", "actions"}
+	// everyPermission is the most that a job's token needs of an installation.
+	everyPermission = map[string]string{
+		"contents": write, "pull_requests": write, "issues": write, "workflows": write,
+		"checks": read, "statuses": read, "actions": read,
+	}
+)
+
+func hasOptionalReads(installed map[string]string) bool {
+	return !slices.ContainsFunc(optionalReads, func(name string) bool { return installed[name] == "" })
+}
+
 func level(permission string) int {
 	return slices.Index([]string{"", read, write, "admin"}, permission)
 }
 
-// leastPermissions returns what a scope needs. Reads that only some gh commands use
+// leastPermissions returns what a scope needs. The optional reads
 // are asked for where the installation has them: asking for more fails the mint.
 func leastPermissions(scope providers.Scope, installed map[string]string) (map[string]string, error) {
 	needed := map[string]string{}
@@ -38,16 +52,16 @@ func leastPermissions(scope providers.Scope, installed map[string]string) (map[s
 		needed["contents"] = read
 	case providers.Read:
 		needed["contents"] = read
-		optional = []string{"pull_requests", "issues", "checks", "statuses", "actions"}
+		optional = optionalReads
 	case providers.Propose:
 		needed["contents"], needed["pull_requests"] = read, write
-		optional = []string{"issues", "checks", "statuses", "actions"}
+		optional = optionalReads
 		if scope.IssueComments {
 			needed["issues"] = write
 		}
 	case providers.Write:
 		needed["contents"] = write
-		optional = []string{"pull_requests", "issues", "checks", "statuses", "actions"}
+		optional = optionalReads
 		if !scope.PushOnly {
 			needed["pull_requests"] = write
 		}
