@@ -13,6 +13,9 @@ var ErrUnknownPass = errors.New("jobpass: this pass is unknown, or its job has e
 type RetryError struct {
 	After time.Duration
 	Why   string
+	// Overload is set when the broker itself has no room. That is answered with 503, on which all agents and AWS's
+	// clients try again, while some take a 429 for a quota that has run out.
+	Overload bool
 }
 
 func (e *RetryError) Error() string {
@@ -62,6 +65,9 @@ func Status(err error, header map[string][]string) int {
 		if header != nil {
 			seconds := max((retry.After+time.Second-1)/time.Second, 1)
 			header["Retry-After"] = []string{strconv.FormatInt(int64(seconds), 10)}
+		}
+		if retry.Overload {
+			return statusUnavailable
 		}
 		return statusTooManyRequests
 	}

@@ -63,7 +63,7 @@ func (p *Policy) Exposures() []Exposure {
 			add("secret_fixtures", path, "pushes are not searched for credentials there")
 		}
 	}
-	sent := cmp.Or(p.Budget.Sent, DefaultSentBytes)
+	sent := p.Budget.WithDefaults().Sent
 	for _, rule := range p.Egress {
 		where := rule.Base().String()
 		switch {

@@ -55,13 +55,7 @@ func (p *Policy) NarrowFork(who Identity, req Request, forge Forge, repo, upstre
 			FileSize: cmp.Or(p.Push.FileSize, DefaultFileSize),
 			Objects:  cmp.Or(p.Push.Objects, DefaultPushObjects),
 		},
-		Budget: Budget{
-			ForgeRequests: cmp.Or(p.Budget.ForgeRequests, DefaultForgeRequests),
-			Sent:          cmp.Or(p.Budget.Sent, DefaultSentBytes),
-			LargeFiles:    cmp.Or(p.Budget.LargeFiles, DefaultLargeFileUpload),
-			Branches:      cmp.Or(p.Budget.Branches, DefaultBranches),
-			ModelTokens:   p.Budget.ModelTokens,
-		},
+		Budget:    p.Budget.WithDefaults(),
 		Isolation: cmp.Or(p.Isolation, IsolationProcess),
 		Limits:    p.Limits, Egress: p.Egress, Leases: p.Leases,
 

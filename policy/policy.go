@@ -11,16 +11,12 @@ const LocalIdentity = "local"
 
 // What a policy means by leaving a setting out.
 const (
-	DefaultBranchPrefix    = "agent/"
-	DefaultTTL             = Duration(time.Hour)
-	DefaultPullRequests    = 3
-	DefaultBranches        = 100
-	DefaultPushSize        = Size(2 << 30)
-	DefaultFileSize        = Size(100 << 20)
-	DefaultPushObjects     = 200_000
-	DefaultForgeRequests   = 1000
-	DefaultSentBytes       = Size(1 << 30)
-	DefaultLargeFileUpload = Size(10 << 30)
+	DefaultBranchPrefix = "agent/"
+	DefaultTTL          = Duration(time.Hour)
+	DefaultPullRequests = 3
+	DefaultPushSize     = Size(2 << 30)
+	DefaultFileSize     = Size(100 << 20)
+	DefaultPushObjects  = 200_000
 )
 
 // A Policy says what an identity may ask for.
@@ -101,21 +97,6 @@ type PushLimits struct {
 	Size     Size `json:"size,omitzero"`
 	FileSize Size `json:"file_size,omitzero"`
 	Objects  int  `json:"objects,omitzero"`
-}
-
-// A Budget bounds what a job consumes over its life. Zero means the default.
-type Budget struct {
-	// ForgeRequests counts API calls, fetches and pushes for each started hour
-	// of the job's life.
-	ForgeRequests int `json:"forge_requests,omitzero"`
-	// Sent counts bytes that leave through egress rules, addresses included.
-	Sent Size `json:"sent,omitzero"`
-	// LargeFiles counts bytes uploaded through Git LFS.
-	LargeFiles Size `json:"large_files,omitzero"`
-	// Branches counts the branches that a job holds.
-	Branches int `json:"branches,omitzero"`
-	// ModelTokens counts input and output tokens. Zero means no cap.
-	ModelTokens int64 `json:"model_tokens,omitzero"`
 }
 
 // Limits bound a sandbox's resources. Zero means no limit.

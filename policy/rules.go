@@ -118,6 +118,7 @@ var (
 	RuleBudgetBranches      = rule("budget.branches", 403, "too many branches", "`budget.branches`")
 	RuleBudgetForgeRequests = rule("budget.forge_requests", 403, "too many forge requests", "`budget.forge_requests`")
 	RuleBudgetSent          = rule("budget.sent", 403, "too many bytes sent", "`budget.sent`")
+	RuleBudgetModelSent     = rule("budget.model_sent", 403, "too many bytes sent to models", "`budget.model_sent`")
 	RuleBudgetLargeFiles    = rule("budget.large_files", 403, "too many LFS bytes", "`budget.large_files`")
 	RuleBudgetModelTokens   = rule("budget.model_tokens", 403, "too many model tokens", "`budget.model_tokens`")
 	RuleBudgetSignatures    = rule("budget.signatures", 403, "too many signed commits", "a new job")

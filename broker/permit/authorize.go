@@ -44,7 +44,7 @@ func (j *Job) authorize(ctx context.Context, action policy.Action, v verdict) (_
 	}
 	write, err := j.record(ctx, grant, action)
 	if err != nil {
-		j.budget.refund(action)
+		j.refund(action)
 		return nil, err
 	}
 	p := j.newPermit(action, v, write)

@@ -23,20 +23,33 @@ const (
 type budget struct {
 	mu sync.Mutex
 	// synced is when the counts were last compared with the store's.
-	synced                             time.Time
-	requests, sent, largeFiles, tokens int64
+	synced   time.Time
+	requests requests
+	// sent leaves out the bytes that modelSent counts.
+	sent, modelSent, largeFiles, tokens int64
 	// onForge and onEgress count the actions that are under way.
 	onForge, onEgress int
+	// slowed tells the log when the job first has to wait.
+	slowed sync.Once
 }
 
 // catchUp raises the counts to the store's, which cover every replica.
-func (b *budget) catchUp(stored *store.Counts, now time.Time) {
+func (b *budget) catchUp(g *policy.Grant, stored *store.Counts, now time.Time) {
+	requests, egress := storedRequests(g, stored), stored.Egress()
+	var modelSent int64
+	for i, rule := range g.Egress {
+		if rule.Model != "" && g.Budget.ModelSent > 0 {
+			modelSent += stored.Rules[store.RuleName(i, false)].Sent
+		}
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	egress := stored.Egress()
 	b.synced = now
-	b.requests = max(b.requests, stored.ForgeRequests())
-	b.sent = max(b.sent, egress.Sent)
+	b.requests.reads = max(b.requests.reads, requests.reads)
+	b.requests.writes = max(b.requests.writes, requests.writes)
+	b.requests.fetches = max(b.requests.fetches, requests.fetches)
+	b.sent = max(b.sent, egress.Sent-modelSent)
+	b.modelSent = max(b.modelSent, modelSent)
 	b.largeFiles = max(b.largeFiles, stored.LargeFiles)
 	b.tokens = max(b.tokens, egress.InputTokens+egress.OutputTokens)
 }
@@ -60,18 +73,13 @@ func (j *Job) syncBudget(ctx context.Context) error {
 	}
 	stored, err := j.opts.Store.Job(ctx, j.id)
 	if err == nil {
-		j.budget.catchUp(&stored.Counts, now)
+		j.budget.catchUp(j.Grant(), &stored.Counts, now)
 	}
 	return err
 }
 
-// isRequest reports whether an action counts against Budget.ForgeRequests.
-func isRequest(action policy.Action) bool {
-	return policy.IsForgeRequest(action.Kind()) && !isListed(action)
-}
-
 // charge counts an action against the job's budget, unless the forge has asked for a
-// pause. If it succeeds, budget.release or budget.refund must follow.
+// pause, and waits for its turn. If it succeeds, budget.release or Job.refund must follow.
 func (j *Job) charge(ctx context.Context, action policy.Action) error {
 	if err := j.credentials.CheckPause(action); err != nil {
 		return err
@@ -79,48 +87,34 @@ func (j *Job) charge(ctx context.Context, action policy.Action) error {
 	if err := j.syncBudget(ctx); err != nil {
 		return j.opts.StoreFailure(ctx, err)
 	}
-	age := max(j.opts.Now().Sub(j.created), 0)
-	hours := age/time.Hour + 1
-	perHour := j.Grant().Budget.ForgeRequests
-	switch j.budget.acquire(action, float64(hours)*float64(perHour)) {
-	case tooManyAtOnce:
+	if !j.budget.acquire(action) {
 		return &policy.RetryError{After: time.Second, Why: "this job has too many requests under way"}
-	case usedUp:
-		// A time of day keeps the hint the same, so that the record lists the refusal once.
-		nextHour := j.created.Add(age.Truncate(time.Hour) + time.Hour).UTC()
-		amount := fmt.Sprintf("%d requests to the forge an hour", perHour)
-		hint := "there are more at " + nextHour.Format(time.TimeOnly) + " UTC"
-		return j.overBudget(ctx, action, policy.RuleBudgetForgeRequests, amount, hint)
 	}
-	return nil
+	age := max(j.opts.Now().Sub(j.created), 0)
+	j.budget.mu.Lock()
+	wait, allowed := j.budget.requests.add(j.Grant(), action, age, isForPush(ctx, action))
+	j.budget.mu.Unlock()
+	if !allowed {
+		j.budget.release(action)
+		return j.refuseRequest(ctx, action, age)
+	}
+	err := j.awaitTurn(ctx, wait)
+	if err != nil {
+		j.refund(action)
+	}
+	return err
 }
 
-// A chargeResult is the budget's answer to one more action.
-type chargeResult int
-
-const (
-	charged chargeResult = iota
-	tooManyAtOnce
-	usedUp
-)
-
-// acquire counts an action as under way. The allowance is how many requests to the
-// forge the job may have made by now.
-func (b *budget) acquire(action policy.Action, allowance float64) chargeResult {
+// acquire counts an action as under way, unless too many are.
+func (b *budget) acquire(action policy.Action) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	busy, most := b.underWay(action)
-	request := isRequest(action)
-	switch {
-	case request && float64(b.requests) >= allowance:
-		return usedUp
-	case *busy >= most:
-		return tooManyAtOnce
-	case request:
-		b.requests++
+	if *busy >= most {
+		return false
 	}
 	*busy++
-	return charged
+	return true
 }
 
 // underWay returns the counter for an action's kind, and its limit.
@@ -140,12 +134,13 @@ func (b *budget) release(action policy.Action) {
 }
 
 // refund is release for an action that was not allowed after all.
-func (b *budget) refund(action policy.Action) {
+func (j *Job) refund(action policy.Action) {
+	b := &j.budget
 	b.release(action)
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if isRequest(action) {
-		b.requests--
+	if counter := b.requests.counter(j.Grant(), action); counter != nil {
+		*counter--
 	}
 }
 
@@ -161,8 +156,11 @@ func (p *Permit) Spend(usage policy.Usage) error {
 	egress, _ := action.(policy.Egress)
 	toModel := !onForge(action) && !egress.Lease && j.Grant().Egress[egress.Rule].Model != ""
 	counter, most, rule, what := &b.sent, limits.Sent, policy.RuleBudgetSent, "sent through egress rules"
-	if onForge(action) {
+	switch {
+	case onForge(action):
 		counter, most, rule, what = &b.largeFiles, limits.LargeFiles, policy.RuleBudgetLargeFiles, "of large files"
+	case toModel && limits.ModelSent > 0:
+		counter, most, rule, what = &b.modelSent, limits.ModelSent, policy.RuleBudgetModelSent, "sent to models"
 	}
 
 	reportsOnly := usage.Sent == 0 && usage != policy.Usage{}

@@ -2,16 +2,71 @@ package permit
 
 import (
 	"testing"
+	"time"
 
 	"jobpass/policy"
 )
 
+func grantWith(limits policy.Budget) *policy.Grant {
+	return &policy.Grant{
+		Forge: policy.Forge{Kind: policy.GitHub}, Repo: policy.Repository{Name: "acme/widgets"},
+		Budget: limits.WithDefaults(),
+	}
+}
+
+var ownFetch = policy.Fetch{Repo: "acme/widgets"}
+
+// atOnce asks for an action until it has to wait or is refused, and returns how often that was not so.
+func atOnce(r *requests, g *policy.Grant, action policy.Action, forPush bool) (n int) {
+	for ; n < 100_000; n++ {
+		probe := *r
+		if wait, allowed := probe.add(g, action, 0, forPush); wait > 0 || !allowed {
+			break
+		}
+		*r = probe
+	}
+	return n
+}
+
 func TestAFetchIsOneRequestAndEgressIsNone(t *testing.T) {
-	var b budget
-	want(t, "the listing", b.acquire(policy.Fetch{}, 1), charged)
-	want(t, "its pack", b.acquire(policy.Fetch{Listed: true}, 1), charged)
-	want(t, "egress", b.acquire(policy.Egress{}, 1), charged)
-	want(t, "another listing", b.acquire(policy.Fetch{}, 1), usedUp)
+	r, g := new(requests), grantWith(policy.Budget{ForgeRequests: 1})
+	want(t, "listings", atOnce(r, g, ownFetch, false), 1)
+	want(t, "their files", atOnce(r, g, policy.Fetch{Listed: true}, false), 100_000)
+	want(t, "egress", atOnce(r, g, policy.Egress{}, false), 100_000)
+}
+
+func TestReadingLeavesWhatIsSetAsideForWritesAndFetches(t *testing.T) {
+	r, g := new(requests), grantWith(policy.Budget{})
+	want(t, "reads", atOnce(r, g, policy.ReadAPI{}, false), 1000)
+	want(t, "fetches of other repositories", atOnce(r, g, policy.Fetch{Repo: "acme/lib"}, false), 0)
+	want(t, "fetches", atOnce(r, g, ownFetch, false), 20_000)
+	want(t, "writes", atOnce(r, g, policy.Push{}, false), 200)
+	want(t, "the fetches of pushes", atOnce(r, g, ownFetch, true), 200)
+}
+
+func TestAJobThatPollsForADayIsSlowedAndNeverRefused(t *testing.T) {
+	r, g := new(requests), grantWith(policy.Budget{})
+	for age := time.Duration(0); age < 24*time.Hour; age += 10 * time.Millisecond {
+		wait, allowed := r.add(g, policy.ReadAPI{}, age, false)
+		if !allowed || wait > 4*time.Second {
+			t.Fatalf("at %s, a read waits %s or is refused", age, wait)
+		}
+		age += wait
+		if most := 1900 * int64(age/time.Hour+1); r.reads > most {
+			t.Fatalf("at %s, the job has made %d reads", age, r.reads)
+		}
+	}
+}
+
+func TestEveryActionUnderWayGetsATurnAndNoMoreWait(t *testing.T) {
+	r, g := &requests{reads: 1000}, grantWith(policy.Budget{})
+	turns := 0
+	for allowed := true; allowed && turns < 1000; turns++ {
+		_, allowed = r.add(g, policy.ReadAPI{}, 0, false)
+	}
+	if turns <= maxForgeActions || turns == 1000 {
+		t.Errorf("%d requests may wait", turns)
+	}
 }
 
 func want[T comparable](t *testing.T, what string, got, wanted T) {

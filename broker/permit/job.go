@@ -107,7 +107,7 @@ func NewJob(ctx context.Context, opts *Options, stored *store.Job, credentials *
 	j.Update(stored)
 	ref := stored.Ref
 	j.lock = sync.OnceValue(func() *jobLock { return newJobLock(ref) })
-	j.budget.catchUp(&stored.Counts, opts.Now())
+	j.budget.catchUp(j.Grant(), &stored.Counts, opts.Now())
 	return j
 }
 

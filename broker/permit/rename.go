@@ -128,6 +128,9 @@ func (p *Permit) FindRepoName(ctx context.Context) (string, error) {
 
 // askName returns "" and no error if the forge describes something else than the repository.
 func (p *Permit) askName(ctx context.Context) (string, error) {
+	if err := p.chargeLookUp(ctx); err != nil {
+		return "", err
+	}
 	g := p.job.Grant()
 	reply, err := p.lookUp(ctx, g.Forge.RepoURLByID(g.RepoOf(p.action).ID), nil)
 	if err != nil {

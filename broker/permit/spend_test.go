@@ -1,6 +1,7 @@
 package permit_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -11,6 +12,7 @@ import (
 	. "jobpass/broker/internal/brokertest"
 	"jobpass/broker/permit"
 	"jobpass/client"
+	"jobpass/internal/testbed"
 	"jobpass/policy"
 )
 
@@ -29,6 +31,73 @@ func TestAJobHasABudgetOfRequestsForEachHour(t *testing.T) {
 	s.Advance(time.Hour)
 	s.Read(greedy).OK(t)
 	Want(t, "requests on record", s.Finish(greedy).Usage.ForgeRequests, 4)
+}
+
+func TestAJobThatHasReadAllItMayStillPushes(t *testing.T) {
+	s := StartFixture(t, Setup{Policy: "budget: {forge_requests: 8}"})
+	job := s.Job(client.Request{})
+	dir := s.Checkout(job)
+	for range 8 {
+		s.Read(job)
+	}
+	WantReply(t, s.Fetch(job, Widgets), http.StatusForbidden, "8 requests")
+	testbed.Git(t, dir, "push", "origin", "HEAD:agent/work")
+	WantReply(t, s.Read(job), http.StatusForbidden, "8 requests")
+}
+
+func TestAPacedRequestReachesTheForgeOnlyInItsTurn(t *testing.T) {
+	s := StartFixture(t, Setup{Policy: "read_only: true, budget: {forge_requests: 1, paced_requests: 15, fetches: 2}"})
+	job := s.Job(client.Request{})
+	s.Fetch(job, Widgets).OK(t)
+	s.Fetch(job, Widgets).OK(t)
+	s.Stop()
+	s = s.Start(s.Setup) // The record tells fetches from reads.
+	s.Read(job).OK(t)
+
+	impatient, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	if _, err := s.Held(job).Authorize(impatient, policy.ReadAPI{}); err == nil {
+		t.Fatal("a read did not wait for its turn")
+	}
+	s.Advance(4 * time.Minute) // Whoever gave up has left the turn to the next.
+	s.Read(job).OK(t)
+}
+
+func TestAFetchPaysForTheQuestionsThatItCauses(t *testing.T) {
+	s := StartFixture(t, Setup{Policy: "read_only: true, budget: {forge_requests: 2, fetches: 100}"})
+	p, err := s.Held(s.Job(client.Request{})).Authorize(t.Context(), policy.Fetch{Repo: Widgets})
+	s.Must(err)
+	before := len(s.Hub.Matching("/repositories/"))
+	for range 5 {
+		_, err := p.FindRepoName(t.Context())
+		s.Must(err)
+	}
+	Want(t, "questions upstream", len(s.Hub.Matching("/repositories/"))-before, 2)
+}
+
+func TestALongConversationHasABudgetOfItsOwn(t *testing.T) {
+	s := StartFixture(t, Setup{Policy: `read_only: true,
+  egress: [{url: "https://docs.example.com/"}, {model: openai-compatible, url: "https://model.example.com/v1"}]`})
+	job := s.Job(client.Request{})
+	spend := func(action policy.Egress, size int64) error {
+		action.Scheme, action.Method = "https", "GET"
+		p, err := s.Held(job).Authorize(t.Context(), action)
+		s.Must(err)
+		defer p.Done(policy.Outcome{})
+		return p.Spend(policy.Usage{Sent: size})
+	}
+	docs := policy.Egress{Host: "docs.example.com:443", Path: "/"}
+	model := policy.Egress{Rule: 1, Host: "model.example.com:443", Path: "/v1/models"}
+	for range 5000 {
+		s.Must(spend(model, 20<<20))
+	}
+	s.Stop()
+	s = s.Start(s.Setup) // The record tells the two budgets apart.
+	s.Must(spend(docs, 1<<30))
+	Want(t, "more to a host", policy.RuleBudgetSent.Refused(spend(docs, 1)), true)
+	s.Must(spend(model, 120*20<<20))
+	Want(t, "more to the model", policy.RuleBudgetModelSent.Refused(spend(model, 1)), true)
+	Want(t, "the record", s.Finish(job).Usage.Sent, 101<<30)
 }
 
 func TestAJobHasOnlySoManyRequestsUnderWay(t *testing.T) {

@@ -46,6 +46,9 @@ var policyBounds = table{
 	"push.objects":    atMost(policy.DefaultPushObjects),
 
 	"budget.forge_requests": atMost(policy.DefaultForgeRequests),
+	"budget.paced_requests": by(onTop[int]),
+	"budget.fetches":        by(onTop[int]),
+	"budget.model_sent":     by(onTop[policy.Size]),
 	"budget.sent":           atMost(policy.DefaultSentBytes),
 	"budget.large_files":    atMost(policy.DefaultLargeFileUpload),
 	"budget.branches":       atMost(policy.DefaultBranches),

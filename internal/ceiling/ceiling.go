@@ -6,6 +6,7 @@
 package ceiling
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"reflect"
@@ -17,7 +18,29 @@ import (
 
 // Exceeds returns each setting by which p grants more than most. Both have passed their checks.
 func Exceeds(p, most *policy.Policy) []policy.Problem {
-	return policyBounds.compare("", reflect.ValueOf(*p), reflect.ValueOf(*most))
+	own, theirs := withBudgetsOnTop(*p), withBudgetsOnTop(*most)
+	if theirs.Budget.ModelSent > 0 {
+		// A policy that has no such budget sends to models what it may send anywhere.
+		own.Budget.ModelSent = cmp.Or(own.Budget.ModelSent, own.Budget.Sent)
+	}
+	return policyBounds.compare("", reflect.ValueOf(own), reflect.ValueOf(theirs))
+}
+
+// withBudgetsOnTop fills in the budgets whose defaults depend on another setting.
+func withBudgetsOnTop(p policy.Policy) policy.Policy {
+	full := p.Budget.WithDefaults()
+	p.Budget.PacedRequests, p.Budget.Fetches, p.Budget.ModelSent = full.PacedRequests, full.Fetches, full.ModelSent
+	return p
+}
+
+// onTop bounds one of those budgets, for which zero then stands for none.
+func onTop[N ~int | ~int64](have, most N) []policy.Problem {
+	if most == 0 {
+		const lacks = "is %v, and the ceiling has none; set it there, " +
+			"or set here the budget.forge_requests or budget.sent that the ceiling sets"
+		return unless(have == 0, lacks, have)
+	}
+	return unless(have <= most, "is %v, and the ceiling allows %v", have, most)
 }
 
 // A bound judges a setting of a policy by the ceiling's. The keys of its problems start below the setting.

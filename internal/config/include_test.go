@@ -117,7 +117,9 @@ func TestAnIncludedPolicyCannotPassTheCeiling(t *testing.T) {
 		{"push.size", "push: {size: 3GiB}"}, {"push.file_size", "push: {file_size: 1GiB}"},
 		{"push.objects", "push: {objects: 200001}"}, {"budget.sent", "budget: {sent: 2GiB}"},
 		{"budget.branches", "budget: {branches: 101}"}, {"budget.large_files", "budget: {large_files: 11GiB}"},
-		{"budget.forge_requests", "budget: {forge_requests: 1001}"},
+		{"budget.forge_requests", "budget: {forge_requests: 1001}"}, {"budget.fetches", "budget: {fetches: 20001}"},
+		{"budget.paced_requests", "budget: {paced_requests: 901}"},
+		{"budget.model_sent", "budget: {model_sent: 101GiB}"},
 		{"leases[0]", "leases: {vault: database/creds/admin, env: {PGPASSWORD: password}}"},
 		{"leases[0]", `leases: {vault: database/creds/readonly, env: {PGPASSWORD: password}, tcp: "a.example:1"}`},
 

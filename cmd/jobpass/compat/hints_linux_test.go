@@ -123,6 +123,8 @@ var hintCases = []hintCase{
 
 	{policy.RuleBudgetSent, pageRule + ", budget: {sent: 10}", "", readPage,
 		`raise budget\.(\w+)`, pageRule + ", budget: {$1: 1MiB}", "", nil},
+	{policy.RuleBudgetModelSent, modelRule + "}], budget: {model_sent: 10}", "", askModel,
+		`raise budget\.(\w+)`, modelRule + "}], budget: {$1: 1MiB}", "", nil},
 	{policy.RuleBudgetModelTokens, modelRule + "}], budget: {model_tokens: 1}", "", askModel + "; " + askModel,
 		`raise budget\.(\w+)`, modelRule + "}], budget: {$1: 1000}", "", nil},
 	{policy.RuleBudgetLargeFiles, "budget: {large_files: 10}", "",

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"jobpass/broker/permit"
 	"jobpass/gateway/internal/lfs"
 	"jobpass/gateway/internal/remote"
 	"jobpass/internal/gitwire"
@@ -120,6 +121,9 @@ func (c *clientRequest) route(path string) (err error) {
 		}
 		if c.repo, err = c.find(name, route.writes); err != nil {
 			return err
+		}
+		if route.writes {
+			c.ctx = permit.ForPush(c.ctx)
 		}
 		return route.serve(c)
 	}

@@ -88,6 +88,9 @@ func (c *clientRequest) batch() error {
 	if refusal := c.repo.Writable(); refusal != nil && b.Operation == upload {
 		return c.refuse(refusal)
 	}
+	if b.Operation == upload {
+		c.ctx = permit.ForPush(c.ctx)
+	}
 	// Asking to download also tells which uploads are needed, and writes nothing.
 	var found map[string]entry
 	err := c.repo.Reading(c.ctx, func(permit *permit.Permit) (err error) {

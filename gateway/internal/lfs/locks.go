@@ -50,6 +50,7 @@ func (c *clientRequest) verifyLocks() error {
 	if refusal := c.repo.Writable(); refusal != nil {
 		return c.refuse(refusal)
 	}
+	c.ctx = permit.ForPush(c.ctx)
 	return c.readLocks("/locks/verify", request)
 }
 

@@ -17,11 +17,11 @@ const (
 	stepName     = "Run tests"
 )
 
-// A Run is a finished workflow run. Its job is also a check run on the commit.
+// A Run is a workflow run. Its job is also a check run on the commit.
 type Run struct {
 	ID, JobID      int64
 	Branch, Commit string
-	// Job is the job's name, and Conclusion is "success" or "failure".
+	// Job is the job's name, and Conclusion is "success", "failure", or empty while it runs.
 	Job, Conclusion, Log string
 
 	at time.Time
@@ -37,6 +37,19 @@ func (r *Repo) AddRun(branch, job, conclusion, log string) Run {
 	run := &Run{r.hub.nextID(), r.hub.nextID(), branch, r.Tip(branch), job, conclusion, log, began}
 	r.runs = slices.Insert(r.runs, 0, run)
 	return *run
+}
+
+// FinishRun gives a run that is under way its conclusion.
+func (r *Repo) FinishRun(id int64, conclusion string) {
+	defer r.hub.lock()()
+	r.runs[slices.IndexFunc(r.runs, func(run *Run) bool { return run.ID == id })].Conclusion = conclusion
+}
+
+func (run *Run) status() string {
+	if run.Conclusion == "" {
+		return "in_progress"
+	}
+	return "completed"
 }
 
 // AddStatus records a commit status, such as "success", on the branch's present tip.
@@ -72,7 +85,7 @@ func (c *apiCall) runJSON(run *Run) object {
 	url := fmt.Sprint(c.repoAPI(), "/actions/runs/", run.ID)
 	return object{
 		"id": run.ID, "node_id": nodeID("WFR", run.ID), "name": WorkflowName, "display_title": "Run on " + run.Branch,
-		"workflow_id": workflowID, "run_number": 1, "run_attempt": 1, "event": "push", "status": "completed",
+		"workflow_id": workflowID, "run_number": 1, "run_attempt": 1, "event": "push", "status": run.status(),
 		"conclusion": run.Conclusion, "head_branch": run.Branch, "head_sha": run.Commit,
 		"head_commit": object{"id": run.Commit, "message": "Run on " + run.Branch},
 		"repository":  c.repoJSON(c.repo), "head_repository": c.repoJSON(c.repo),
@@ -84,7 +97,7 @@ func (c *apiCall) runJSON(run *Run) object {
 func (c *apiCall) jobJSON(run *Run) object {
 	return object{
 		"id": run.JobID, "node_id": nodeID("CR", run.JobID), "run_id": run.ID, "name": run.Job, "head_sha": run.Commit,
-		"status": "completed", "conclusion": run.Conclusion,
+		"status": run.status(), "conclusion": run.Conclusion,
 		"started_at": stamp(run.at), "completed_at": stamp(run.at.Add(time.Second)),
 		"url":      fmt.Sprint(c.repoAPI(), "/actions/jobs/", run.JobID),
 		"html_url": fmt.Sprint(c.web, run.webPath(c.repo), "/job/", run.JobID),
