@@ -138,6 +138,18 @@ func brokerCall(c *http.Client, method, url, token, body string, reply any) erro
 	return json.Unmarshal(text, reply)
 }
 
+// issueAndEnd returns the work for brokerLoad that makes one job and ends it.
+func (f *brokerFleet) issueAndEnd(c *http.Client, server *rig.Server) func(int) error {
+	return func(int) error {
+		var job struct{ ID, Handle string }
+		const request = `{"repo": "acme/widgets"}`
+		if err := brokerCall(c, http.MethodPost, server.URL+"/v1/jobs", f.key, request, &job); err != nil {
+			return err
+		}
+		return brokerCall(c, http.MethodDelete, server.URL+"/v1/jobs/"+job.ID, job.Handle, "", nil)
+	}
+}
+
 func BenchmarkIssueAndEnd(b *testing.B) {
 	c := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: brokerClients}}
 	defer c.CloseIdleConnections()
@@ -146,15 +158,7 @@ func BenchmarkIssueAndEnd(b *testing.B) {
 	}
 	jobpass := func(pairs int, settings string) func() time.Duration {
 		f := newBrokerFleet(b, settings)
-		server := f.Serve()
-		return perPair(pairs, func(int) error {
-			var job struct{ ID, Handle string }
-			const request = `{"repo": "acme/widgets"}`
-			if err := brokerCall(c, http.MethodPost, server.URL+"/v1/jobs", f.key, request, &job); err != nil {
-				return err
-			}
-			return brokerCall(c, http.MethodDelete, server.URL+"/v1/jobs/"+job.ID, job.Handle, "", nil)
-		})
+		return perPair(pairs, f.issueAndEnd(c, f.Serve()))
 	}
 	database := testbed.StartPostgres(b).NewDatabase(b)
 	onPostgres := sideBySide(scale(3, 1), jobpass(scale(1500, 200), "store: "+database))[0]

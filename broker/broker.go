@@ -139,6 +139,10 @@ func start(ctx context.Context, opts Options, embedded bool) (_ *Broker, err err
 		return nil, err
 	}
 	watcher := store.Watcher{Held: b.jobs.ids, Ended: b.ended, Widened: b.jobs.update}
+	// An embedded broker hears of the jobs of other runs too, whose configuration it lacks.
+	if !embedded {
+		watcher.EndedAfterPush = b.attestLater
+	}
 	if err := b.store.Watch(b.ctx, watcher); err != nil {
 		return nil, err
 	}

@@ -26,10 +26,6 @@ func (b *Broker) ended(id string, how store.Ending) {
 	b.jobs.forget(id)
 	b.counters.Ended.WithLabelValues(string(how.Reason)).Inc()
 	b.log.Info("job ended", "job", id, "reason", how.Reason, "by", how.By)
-	// An embedded broker hears of the jobs of other runs too, whose configuration it lacks.
-	if !b.embedded {
-		b.attestLater(id)
-	}
 }
 
 var (
@@ -85,9 +81,13 @@ func (b *Broker) SettledRecord(ctx context.Context, id string) (*store.Record, e
 	deadline := time.Now().Add(settleTimeout)
 	posting, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	b.attest(posting, id)
-	for {
+	for attested := false; ; {
 		record, err := b.store.Record(ctx, id)
+		if err == nil && record.Counts.Pushed() && !attested {
+			b.attest(posting, id)
+			attested = true
+			continue
+		}
 		if err != nil || !slices.ContainsFunc(record.Credentials, unsettled) || time.Now().After(deadline) {
 			return record, err
 		}

@@ -46,13 +46,12 @@ func (b *Broker) attest(ctx context.Context, id string) {
 var errAttestedElsewhere = errors.New("another process posts the evidence")
 
 func (b *Broker) attestAll(ctx context.Context, id string) error {
-	// The job's row is cheaper than its record, and shows that most jobs need nothing.
+	// The job's row is cheaper than its record, and shows whether there is anything to post.
 	job, err := b.store.Job(ctx, id)
 	if err != nil {
 		return err
 	}
-	pushed := job.Counts.Actions[policy.Push{}.Kind()] > 0
-	if job.Ended == nil || !pushed || !b.credentials.Attests(job.Grant.Forge) {
+	if job.Ended == nil || !job.Counts.Pushed() || !b.credentials.Attests(job.Grant.Forge) {
 		return nil
 	}
 	record, err := b.store.Record(ctx, id)

@@ -43,7 +43,8 @@ func (s *Store) Widen(ctx context.Context, id string, addition policy.Addition, 
 			return nil, policy.RuleSecret.Refuse("the address holds what looks like a credential", "leave that out")
 		}
 	}
-	err := s.update(ctx, func(t *txn) error {
+	ids := []string{id}
+	err := s.updateReading(ctx, backend.Reads{States: ids, Jobs: onlyValid(ids), Live: ids}, func(t *txn) error {
 		st, err := t.liveJob(id)
 		if err != nil {
 			return err
@@ -61,7 +62,6 @@ func (s *Store) Widen(ctx context.Context, id string, addition policy.Addition, 
 		}
 		st.Additions = append(st.Additions, addition)
 		t.record(st, jobWidened{addition, s.quote(by)})
-		t.announced = true
 		return t.putOff(st, addition.Time.Std())
 	})
 	if err != nil {
@@ -81,6 +81,7 @@ func (t *txn) putOff(st *state, by time.Duration) error {
 	st.Expires = st.Expires.Add(by).Truncate(time.Microsecond)
 	live.Expires = st.Expires
 	t.edit().Beats = []backend.Live{live}
+	t.announce(live)
 	return nil
 }
 

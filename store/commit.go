@@ -21,7 +21,8 @@ var errClosed = errors.New("the store is closed")
 
 // A write waits for its turn in a commit.
 type write struct {
-	run func(*txn) error
+	run   func(*txn) error
+	reads backend.Reads
 	// taken is set by the committer when it starts the write, or by the caller
 	// when it gives up. So a caller that returns early knows that nothing happened.
 	taken atomic.Bool
@@ -31,10 +32,16 @@ type write struct {
 
 // update runs one transaction. If run fails, nothing that it did is stored.
 func (s *Store) update(ctx context.Context, run func(*txn) error) error {
+	return s.updateReading(ctx, backend.Reads{}, run)
+}
+
+// updateReading is update for a transaction that knows which rows it will read.
+func (s *Store) updateReading(ctx context.Context, reads backend.Reads, run func(*txn) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	w := &write{run: run, done: make(chan struct{})}
+	reads.States, reads.Live = onlyValid(reads.States), onlyValid(reads.Live)
+	w := &write{run: run, reads: reads, done: make(chan struct{})}
 	var early error
 	for queue := s.writes; early == nil; {
 		select {
@@ -57,72 +64,147 @@ func (s *Store) update(ctx context.Context, run func(*txn) error) error {
 
 // commitLoop commits, each time, whatever arrived during the previous commit. A
 // lone write therefore waits for nothing, and a crowd shares one fsync.
-func (s *Store) commitLoop() {
-	for {
-		select {
-		case first := <-s.writes:
-			s.commit(first)
-		case <-s.stopped:
-			return
+func (s *Store) commitLoop(open context.Context) {
+	var waiting []*write
+	for open.Err() == nil {
+		if len(waiting) == 0 {
+			select {
+			case first := <-s.writes:
+				waiting = append(waiting, first)
+			case <-open.Done():
+				return
+			}
+		}
+		waiting = append(waiting, s.arrivals(maxBatch-len(waiting))...)
+		waiting = slices.DeleteFunc(waiting, func(w *write) bool { return w.taken.Load() })
+		if len(waiting) > 0 {
+			waiting = s.commit(open, waiting)
 		}
 	}
 }
 
+// arrivals returns up to limit of the writes that are queued now.
+func (s *Store) arrivals(limit int) (arrived []*write) {
+	for range min(limit, len(s.writes)) {
+		arrived = append(arrived, <-s.writes)
+	}
+	return arrived
+}
+
 var errUnchanged = errors.New("nothing to commit")
 
-// commit stores first, and the writes that queue up meanwhile, in one transaction.
-func (s *Store) commit(first *write) {
-	if !first.taken.CompareAndSwap(false, true) {
-		return
-	}
+// A batch is the writes of one commit, and what they have done so far.
+type batch struct {
+	store *Store
+	// waiting are yet to be taken, and later are left for the next commit.
+	waiting, taken, later []*write
+
+	head head
+	keys *keyring
+
+	changed, announced, queued bool
+	owners                     []string
+}
+
+// commit stores the writes, and some that arrive meanwhile, in one transaction. It returns
+// the arrivals that it has left out.
+func (s *Store) commit(open context.Context, writes []*write) (later []*write) {
 	ctx, cancel := context.WithTimeout(context.Background(), transactionTimeout)
 	defer cancel()
-	batch := []*write{first}
-	var changed, announced, queued bool
-	keys := s.keys.Load()
+	// Closing the store ends the wait for a turn, but not a commit that is under way.
+	turnHasCome := context.AfterFunc(open, cancel)
+	defer turnHasCome()
+	b := &batch{store: s, waiting: writes}
+	known := s.keys.Load()
 	err := s.db.Update(ctx, func(tx backend.Tx) error {
-		if keys == nil {
+		if known == nil {
 			return s.opts.NoKey
 		}
-		before, err := s.snapshotOf(ctx, tx, keys)
+		for _, w := range writes {
+			tx.Expect(w.reads)
+		}
+		before, err := s.snapshotOf(ctx, tx, known)
 		if err != nil {
 			return err
 		}
-		if err := before.keys.checkHead(before.head); err != nil {
-			return err
+		if !turnHasCome() {
+			return errClosed
 		}
-		h := before.head
-		keys = before.keys
-		for i := 0; i < len(batch); i++ {
-			t := &txn{snapshot: snapshot{tx, h, keys}, store: s, now: s.now()}
-			if batch[i].err = errors.Join(batch[i].run(t), t.failed); batch[i].err == nil && t.changed {
-				if err := t.apply(tx); err != nil {
-					return err
-				}
-				h, keys = t.head, t.keys
-				changed, announced, queued = true, announced || t.announced, queued || t.queued
-			}
-			if len(batch) < maxBatch {
-				batch = s.takeNext(batch)
-			}
-		}
-		switch {
-		case !changed:
-			return errUnchanged
-		case h.Seq == before.head.Seq:
-			return nil
-		}
-		return keys.writeHead(tx, h)
+		return b.run(tx, before)
 	})
+	b.finish(err)
+	return b.later
+}
+
+func (b *batch) run(tx backend.Tx, before snapshot) error {
+	if err := before.keys.checkHead(before.head); err != nil {
+		return err
+	}
+	b.head, b.keys = before.head, before.keys
+	for len(b.waiting) > 0 {
+		group := b.take()
+		for _, w := range group {
+			tx.Expect(linkedTo(tx, w.reads))
+		}
+		for _, w := range group {
+			if err := b.runOne(tx, w); err != nil {
+				return err
+			}
+		}
+		// Every process waits for this one now, so a write joins only if that takes no round trip.
+		for _, w := range b.store.arrivals(maxBatch - len(b.taken) - len(b.later)) {
+			if tx.Expect(w.reads) {
+				b.waiting = append(b.waiting, w)
+			} else {
+				b.later = append(b.later, w)
+			}
+		}
+	}
+	switch {
+	case !b.changed:
+		return errUnchanged
+	case b.head.Seq == before.head.Seq:
+		return nil
+	}
+	return b.keys.writeHead(tx, b.head)
+}
+
+// take returns the waiting writes whose callers have not given up, and now cannot.
+func (b *batch) take() (group []*write) {
+	for _, w := range b.waiting {
+		if w.taken.CompareAndSwap(false, true) {
+			group = append(group, w)
+		}
+	}
+	b.waiting, b.taken = nil, append(b.taken, group...)
+	return group
+}
+
+// runOne returns only an error that fails the whole commit.
+func (b *batch) runOne(tx backend.Tx, w *write) error {
+	t := &txn{snapshot: snapshot{tx, b.head, b.keys}, store: b.store, now: b.store.now()}
+	if w.err = errors.Join(w.run(t), t.failed); w.err != nil || !t.changed {
+		return nil
+	}
+	b.head, b.keys = t.head, t.keys
+	b.changed, b.announced, b.queued = true, b.announced || t.announced, b.queued || t.queued
+	b.owners = append(b.owners, t.owners...)
+	return t.apply(tx)
+}
+
+// finish tells the callers, and whoever waits for what they did, how the commit ended.
+func (b *batch) finish(err error) {
+	s := b.store
 	if errors.Is(err, errUnchanged) {
 		err = nil
 	} else {
 		s.commitFailed.Store(err != nil)
 	}
 	if err == nil {
-		s.adopt(keys)
+		s.adopt(b.keys)
 	}
-	for _, w := range batch {
+	b.take() // those whose turn never came
+	for _, w := range b.taken {
 		if err != nil {
 			w.err = s.describe(err)
 		} else if errors.Is(w.err, ErrDamaged) {
@@ -130,24 +212,14 @@ func (s *Store) commit(first *write) {
 		}
 		close(w.done)
 	}
-	if announced {
+	if b.announced {
 		s.announced.raise()
 	}
-	if queued {
+	if b.queued {
 		s.queued.raise()
 	}
-}
-
-func (s *Store) takeNext(batch []*write) []*write {
-	for {
-		select {
-		case w := <-s.writes:
-			if w.taken.CompareAndSwap(false, true) {
-				return append(batch, w)
-			}
-		default:
-			return batch
-		}
+	for _, owner := range b.owners {
+		s.opts.Wake(owner)
 	}
 }
 
@@ -164,6 +236,16 @@ type txn struct {
 	failed error
 
 	changed, announced, queued bool
+	// owners are the other processes that are to be woken.
+	owners []string
+}
+
+// announce has those who serve a job hear of its change at once.
+func (t *txn) announce(live backend.Live) {
+	t.announced = true
+	if opts := &t.store.opts; opts.Wake != nil && live.Owner != "" && live.Owner != opts.Owner {
+		t.owners = append(t.owners, live.Owner)
+	}
 }
 
 // edit returns the change, for adding to it.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"jobpass/policy"
+	"jobpass/store/backend"
 )
 
 // Reads are counted in memory and stored now and then, so a process that is killed
@@ -49,7 +50,7 @@ func (s *Store) StoreFirstUse(ctx context.Context, id string, action policy.Acti
 		return nil
 	}
 	var counted map[string]*Counts
-	err := s.update(ctx, func(t *txn) error {
+	err := s.updateJob(ctx, id, func(t *txn) error {
 		st, err := t.liveJob(id)
 		if err != nil {
 			return err
@@ -85,7 +86,7 @@ func (s *Store) Flush(ctx context.Context) error {
 	defer s.counts.flushing.Unlock()
 	for ids := range slices.Chunk(s.counts.jobs(), maxBatch) {
 		counted := s.counts.take(ids...)
-		err := s.update(ctx, func(t *txn) error {
+		err := s.updateReading(ctx, backend.Reads{States: ids}, func(t *txn) error {
 			for id, more := range counted {
 				if st, err := t.job(id); err == nil {
 					t.count(st, more)
@@ -122,7 +123,7 @@ func (s *Store) flushLoop(ctx context.Context) {
 // which saves StoreFirstUse a commit of its own.
 func (s *Store) updateWithCounts(ctx context.Context, id string, run func(*txn) error) error {
 	counted := s.counts.take(id)
-	err := s.update(ctx, func(t *txn) error {
+	err := s.updateJob(ctx, id, func(t *txn) error {
 		if err := run(t); err != nil || counted[id] == nil {
 			return err
 		}

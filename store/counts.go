@@ -61,6 +61,9 @@ func (c *Counts) ForgeRequests() (total int64) {
 	return total
 }
 
+// Pushed reports whether a push was allowed.
+func (c *Counts) Pushed() bool { return c.Actions[policy.Push{}.Kind()] > 0 }
+
 // Refused returns the number of refusals.
 func (c *Counts) Refused() (total int64) {
 	for _, n := range c.Refusals {

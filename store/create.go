@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"strings"
 	"time"
 
@@ -38,6 +37,17 @@ func (n *NewJob) capped() string {
 	return n.Identity + "/" + strings.ToLower(n.Subject)
 }
 
+// reads are those that Create needs for a job that takes over no branch.
+func (n *NewJob) reads() (reads backend.Reads) {
+	if n.MaxLive > 0 {
+		reads.LiveCounts = []string{n.capped()}
+	}
+	if n.Token.ID != "" {
+		reads.TokenUses = []Hash{n.Token.key()}
+	}
+	return reads
+}
+
 // A TokenUse limits the jobs that one identity token starts.
 type TokenUse struct {
 	// ID is the same for every presentation of the token. Empty means no limit.
@@ -45,6 +55,8 @@ type TokenUse struct {
 	Max     int
 	Expires time.Time
 }
+
+func (u TokenUse) key() Hash { return sha256.Sum256([]byte(u.ID)) }
 
 // Create stores a job, which expires after its grant's TTL. The job takes over the
 // branch of Grant.Continues and inherits those of Resumes; where it cannot, or a lock holds
@@ -66,13 +78,13 @@ func (s *Store) Create(ctx context.Context, n NewJob) (*Job, error) {
 		return nil, err
 	}
 	var st *state
-	err = s.update(ctx, func(t *txn) error {
+	err = s.updateReading(ctx, n.reads(), func(t *txn) error {
 		st = &state{id: newID(t.now), newTerms: terms, Terms: termsHash, Generation: len(t.keys.retired),
 			Created: t.now, Expires: t.now.Add(n.Grant.TTL.Std()).Truncate(time.Microsecond)}
 		if err := t.checkLocks(&n.Terms); err != nil {
 			return err
 		}
-		if err := t.checkLimits(st.id, &n); err != nil {
+		if err := t.checkLimits(&n); err != nil {
 			return err
 		}
 		if err := t.handOver(st, &n); err != nil {
@@ -101,21 +113,9 @@ func (s *Store) Create(ctx context.Context, n NewJob) (*Job, error) {
 		PassHash: n.PassHash, HandleHash: n.HandleHash, Holdings: st.Holdings, Generation: st.Generation}, nil
 }
 
-// checkLimits refuses a job whose id or pass is taken, or that would pass a cap of its
-// identity or token. It counts the use of the token. The broker sets the caps, which only
-// a transaction can hold across replicas.
-func (t *txn) checkLimits(id string, n *NewJob) error {
-	sameID, err := t.State(id)
-	if err != nil {
-		return err
-	}
-	samePass, err := t.LiveByPass(n.PassHash)
-	if err != nil {
-		return err
-	}
-	if sameID != nil || samePass != "" {
-		return errors.New("the new job's id or pass is taken; ask again")
-	}
+// checkLimits refuses a job that would pass a cap of its identity or token. It counts the use
+// of the token. The broker sets the caps, which only a transaction can hold across replicas.
+func (t *txn) checkLimits(n *NewJob) error {
 	if n.MaxLive > 0 {
 		live, err := t.CountLive(n.capped())
 		if err != nil {
@@ -128,7 +128,7 @@ func (t *txn) checkLimits(id string, n *NewJob) error {
 	if n.Token.ID == "" {
 		return nil
 	}
-	key := Hash(sha256.Sum256([]byte(n.Token.ID)))
+	key := n.Token.key()
 	uses, err := t.TokenUses(key)
 	if err != nil {
 		return err

@@ -140,7 +140,7 @@ func (s *Store) Intend(ctx context.Context, c Credential) (Credential, error) {
 // calls Release or Settle.
 func (s *Store) Minted(ctx context.Context, c Credential, token secret.Value) error {
 	late := false
-	err := s.update(context.WithoutCancel(ctx), func(t *txn) error {
+	err := s.updateJob(context.WithoutCancel(ctx), c.Job, func(t *txn) error {
 		st, err := t.jobOf(&c)
 		if err != nil {
 			return err
@@ -201,7 +201,7 @@ func (s *Store) Release(ctx context.Context, id uint64) error {
 
 // changeCredential does nothing to a credential whose fate is final.
 func (s *Store) changeCredential(ctx context.Context, id uint64, change func(*txn, *openCredential) error) error {
-	return s.update(context.WithoutCancel(ctx), func(t *txn) error {
+	return s.updateReading(context.WithoutCancel(ctx), backend.Reads{Credentials: []uint64{id}}, func(t *txn) error {
 		c, err := t.credential(id)
 		if err != nil || c == nil {
 			return err
@@ -256,12 +256,13 @@ func (s *Store) Secrets(ctx context.Context, id string) (secrets []Secret, err e
 	if s.keys.Load() == nil {
 		return nil, s.opts.NoKey
 	}
-	err = s.viewWithKeys(ctx, func(v snapshot) error {
+	err = s.viewReading(ctx, backend.Reads{States: onlyValid([]string{id})}, func(v snapshot) error {
 		t := &txn{snapshot: v, store: s}
 		st, err := t.job(id)
 		if err != nil {
 			return err
 		}
+		v.Expect(backend.Reads{Credentials: st.Credentials})
 		for _, credential := range st.Credentials {
 			c, err := t.credential(credential)
 			if err != nil {

@@ -97,7 +97,7 @@ func (s *Store) endBatch(
 	ctx context.Context, ids []string, decide verdict, first func(*txn) error,
 ) (ended []string, skipped, err error) {
 	counted := s.counts.take(ids...)
-	err = s.update(ctx, func(t *txn) error {
+	err = s.updateReading(ctx, backend.Reads{States: ids, Live: ids}, func(t *txn) error {
 		if err := first(t); err != nil {
 			return err
 		}
@@ -143,7 +143,8 @@ func (t *txn) end(st *state, live backend.Live, how Ending) error {
 		// The pass died when it expired, whoever noticed and however late.
 		how.At, how.Reason, how.By = st.Expires, policy.Expired, ""
 	}
-	st.Ended, st.Listed, t.announced = &how, nil, true
+	st.Ended, st.Listed = &how, nil
+	t.announce(live)
 	st.Guard = guardState{}
 	if live.ID != "" {
 		t.edit().DropLive = append(t.change.DropLive, live)

@@ -22,7 +22,7 @@ func (evidenceFinished) eventType() string { return "evidence.finished" }
 // IntendEvidence records that an ended job's evidence is about to be posted on a commit. Of all the processes that
 // ask, only one is told that it is the first, and so is to post. For a live job the error is ErrLive.
 func (s *Store) IntendEvidence(ctx context.Context, id, repo, commit string) (first bool, err error) {
-	err = s.update(ctx, func(t *txn) error {
+	err = s.updateJob(ctx, id, func(t *txn) error {
 		st, err := t.job(id)
 		if err != nil {
 			return err
@@ -43,7 +43,7 @@ func (s *Store) IntendEvidence(ctx context.Context, id, repo, commit string) (fi
 // FinishEvidence records how a post ended.
 func (s *Store) FinishEvidence(ctx context.Context, id string, posted policy.PostedEvidence) error {
 	posted.Detail = s.quote(posted.Detail)
-	return s.update(context.WithoutCancel(ctx), func(t *txn) error {
+	return s.updateJob(context.WithoutCancel(ctx), id, func(t *txn) error {
 		st, err := t.job(id)
 		if err == nil {
 			t.record(st, evidenceFinished{posted})

@@ -87,7 +87,7 @@ func (s *Store) JobInTurn(id string) (*Job, error) {
 }
 
 func (s *Store) readJobRows(ids []string) (found jobRows, rest time.Duration, err error) {
-	err = s.viewWithKeys(context.Background(), func(v snapshot) error {
+	err = s.viewReading(context.Background(), backend.Reads{Jobs: ids, Last: true}, func(v snapshot) error {
 		rows, err := v.JobsByID(ids)
 		found = jobRows{map[string]backend.Job{}, v.keys}
 		for _, row := range rows {

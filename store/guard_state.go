@@ -41,7 +41,7 @@ func WithBaseTips(known, ids []string) (all []string, grew bool) {
 
 // NoteBaseTips adds to the tips at which a live job has seen its bases.
 func (s *Store) NoteBaseTips(ctx context.Context, job string, ids []string) error {
-	return s.update(ctx, func(t *txn) error {
+	return s.updateJob(ctx, job, func(t *txn) error {
 		st, err := t.liveJob(job)
 		if err != nil {
 			return err
@@ -70,7 +70,7 @@ func (s *Store) KeepLeased(ctx context.Context, job string, values []secret.Valu
 	if err != nil {
 		return err
 	}
-	return s.update(ctx, func(t *txn) error {
+	return s.updateJob(ctx, job, func(t *txn) error {
 		st, err := t.liveJob(job)
 		if err == nil {
 			st.Guard.Leased = t.keys.sealing.Seal(nil, nil, plaintext, t.keys.leasedFor(job))
@@ -105,7 +105,7 @@ func (k *keyring) leasedFor(job string) []byte { return fmt.Appendf(nil, "%s lea
 
 // guardState fails for a job that has ended, whose empty state would let more through.
 func (s *Store) guardState(ctx context.Context, job string) (guard guardState, keys *keyring, err error) {
-	err = s.viewWithKeys(ctx, func(v snapshot) error {
+	err = s.viewJob(ctx, job, func(v snapshot) error {
 		st, err := v.readState(job)
 		switch {
 		case err != nil:

@@ -35,7 +35,7 @@ func (s *Store) Heartbeat(ctx context.Context, id string) error {
 // storeHeartbeats returns which of the jobs are live.
 func (s *Store) storeHeartbeats(ids []string) (isLive map[string]bool, rest time.Duration, err error) {
 	began := time.Now()
-	err = s.update(context.Background(), func(t *txn) error {
+	err = s.updateReading(context.Background(), backend.Reads{Live: ids}, func(t *txn) error {
 		isLive = make(map[string]bool, len(ids))
 		for _, id := range ids {
 			live, err := t.Live(id)

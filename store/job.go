@@ -191,23 +191,25 @@ func (s *Store) Job(ctx context.Context, id string) (*Job, error) {
 	if !validID(id) {
 		return nil, ErrNotFound
 	}
-	return s.find(ctx, func(backend.Rows) (string, error) { return id, nil })
+	reads := backend.Reads{Jobs: []string{id}, Last: true}
+	return s.find(ctx, reads, func(backend.Rows) (string, error) { return id, nil })
 }
 
 // ByPass is Job for the job that holds a pass. Once the job has ended or expired,
 // the error is ErrNotFound.
 func (s *Store) ByPass(ctx context.Context, pass Hash) (*Job, error) {
-	job, err := s.find(ctx, func(rows backend.Rows) (string, error) { return rows.LiveByPass(pass) })
+	holder := func(rows backend.Rows) (string, error) { return rows.LiveByPass(pass) }
+	job, err := s.find(ctx, backend.Reads{}, holder)
 	if err == nil && (job.PassHash != pass || !job.Live(s.now())) {
 		return nil, ErrNotFound
 	}
 	return job, err
 }
 
-func (s *Store) find(ctx context.Context, pick func(backend.Rows) (string, error)) (*Job, error) {
+func (s *Store) find(ctx context.Context, reads backend.Reads, pick func(backend.Rows) (string, error)) (*Job, error) {
 	var row backend.Job
 	var keys *keyring
-	err := s.viewWithKeys(ctx, func(v snapshot) error {
+	err := s.viewReading(ctx, reads, func(v snapshot) error {
 		id, err := pick(v)
 		if keys = v.keys; err == nil && id != "" {
 			row, err = v.Job(id)

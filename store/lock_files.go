@@ -26,7 +26,7 @@ func (s *Store) PinLockFiles(ctx context.Context, job string, files policy.LockF
 	for i, name := range files.Files {
 		files.Files[i] = s.quote(name)
 	}
-	err = s.update(ctx, func(t *txn) error {
+	err = s.updateJob(ctx, job, func(t *txn) error {
 		st, err := t.liveJob(job)
 		if err != nil {
 			return err

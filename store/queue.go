@@ -203,7 +203,11 @@ func (s *Store) makeDue(ctx context.Context, picks func(*openCredential) bool) e
 	now := s.now()
 	queue = slices.DeleteFunc(queue, func(c *openCredential) bool { return !picks(c) || !c.due.After(now) })
 	for part := range slices.Chunk(queue, maxBatch) {
-		err := s.update(ctx, func(t *txn) error {
+		var reads backend.Reads
+		for _, seen := range part {
+			reads.Credentials = append(reads.Credentials, seen.ID)
+		}
+		err := s.updateReading(ctx, reads, func(t *txn) error {
 			for _, seen := range part {
 				c, err := t.credential(seen.ID)
 				if err != nil {

@@ -147,7 +147,7 @@ func (s *Store) records(ctx context.Context, ids []string) ([]*Record, error) {
 	var events []backend.Event
 	var keys *keyring
 	// Read together, so that each job's digest is that of exactly these events.
-	err := s.viewWithKeys(ctx, func(v snapshot) (err error) {
+	err := s.viewReading(ctx, backend.Reads{Jobs: ids, JobEvents: ids, Last: true}, func(v snapshot) (err error) {
 		keys = v.keys
 		if jobs, err = v.JobsByID(ids); err == nil {
 			events, err = v.JobEvents(ids)

@@ -35,7 +35,7 @@ func (s *Store) Refuse(ctx context.Context, id string, refusal *policy.Refusal) 
 	key := refusalKey{job: id, rule: r.Rule, sum: binary.BigEndian.Uint32(sum[:])}
 	state := s.counts.listingOf(key)
 	if state == unlisted {
-		err := s.update(context.WithoutCancel(ctx), func(t *txn) (err error) {
+		err := s.updateJob(context.WithoutCancel(ctx), id, func(t *txn) (err error) {
 			state, err = t.list(key, r)
 			return err
 		})

@@ -12,7 +12,7 @@ import (
 // meanwhile, the error is ErrEnded.
 func (s *Store) Lapses(ctx context.Context, c Credential) error {
 	late := false
-	err := s.update(context.WithoutCancel(ctx), func(t *txn) error {
+	err := s.updateJob(context.WithoutCancel(ctx), c.Job, func(t *txn) error {
 		st, err := t.jobOf(&c)
 		if err != nil {
 			return err

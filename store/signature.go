@@ -18,7 +18,7 @@ func (commitSigned) eventType() string { return "commit.signed" }
 // that the job is live and judges the text, so that replicas cannot pass the limit together. A verdict against it is
 // a *policy.Refusal, which is not yet recorded.
 func (s *Store) Signed(ctx context.Context, id string, grant *policy.Grant, text, commit string) error {
-	return s.update(ctx, func(t *txn) error {
+	return s.updateJob(ctx, id, func(t *txn) error {
 		st, err := t.liveJob(id)
 		if err != nil {
 			return err

@@ -58,6 +58,8 @@ type Options struct {
 	// behind another tag is gone. Both are unset in a server, whose jobs outlive it.
 	Owner string
 	Dead  func(owner string) bool
+	// Wake, if set, tells the process behind another tag that one of its jobs has ended or been widened.
+	Wake func(owner string)
 	// Now defaults to time.Now.
 	Now func() time.Time
 	// Secrets masks all that is stored: its own values, and credentials of any format that
@@ -117,7 +119,7 @@ func Open(ctx context.Context, db backend.Backend, opts Options) (*Store, error)
 	}
 	background, stop := context.WithCancel(context.Background())
 	s.stop, s.stopped = stop, background.Done()
-	s.running.Go(s.commitLoop)
+	s.running.Go(func() { s.commitLoop(background) })
 	s.running.Go(func() { s.flushLoop(background) })
 	return s, nil
 }
@@ -196,8 +198,14 @@ type snapshot struct {
 // viewWithKeys is view for whatever checks or unseals a row. The keys may be rotated at any
 // moment, so a row is good only with those of its own snapshot.
 func (s *Store) viewWithKeys(ctx context.Context, read func(snapshot) error) error {
+	return s.viewReading(ctx, backend.Reads{}, read)
+}
+
+// viewReading is viewWithKeys for a view that knows which rows it will read.
+func (s *Store) viewReading(ctx context.Context, reads backend.Reads, read func(snapshot) error) error {
 	known := s.keys.Load()
 	return s.view(ctx, func(rows backend.Rows) error {
+		rows.Expect(reads)
 		v, err := s.snapshotOf(ctx, rows, known)
 		if err != nil {
 			return err

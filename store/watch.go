@@ -14,7 +14,7 @@ const (
 	// MaxSilence is how long a process may go without hearing from the store
 	// before it must stop trusting the passes that it holds in memory.
 	MaxSilence = 5 * time.Second
-	// watchInterval is how often Watch looks when nothing wakes it.
+	// watchInterval is how often Watch looks when nothing wakes it, which is how Fresh knows that the store answers.
 	watchInterval = 500 * time.Millisecond
 )
 
@@ -23,8 +23,17 @@ type Watcher struct {
 	// Held lists those jobs.
 	Held  func() []string
 	Ended func(id string, how Ending)
+	// EndedAfterPush, if set, follows Ended for a job that may have pushed.
+	EndedAfterPush func(id string)
 	// Widened gets a job as it is after an addition, perhaps more than once.
 	Widened func(*Job)
+}
+
+func (w Watcher) ended(id string, how Ending, pushed bool) {
+	w.Ended(id, how)
+	if pushed && w.EndedAfterPush != nil {
+		w.EndedAfterPush(id)
+	}
 }
 
 // Watch tells w of every job that ends or is widened from now on, in any process, until ctx
@@ -32,10 +41,12 @@ type Watcher struct {
 // on where it stopped, so nothing is missed; if the events in between have been
 // pruned, it looks up the jobs that w holds.
 func (s *Store) Watch(ctx context.Context, w Watcher) error {
+	woken, asked := s.announced.next(), time.Now()
 	h, err := viewOne(ctx, s, readHead)
 	if err != nil {
 		return err
 	}
+	s.heard.Store(new(asked))
 	ctx, cancel := context.WithCancel(ctx)
 	s.running.Go(func() {
 		defer cancel()
@@ -48,20 +59,21 @@ func (s *Store) Watch(ctx context.Context, w Watcher) error {
 	s.running.Go(func() {
 		tick := time.NewTicker(watchInterval)
 		defer tick.Stop()
-		for seen, failing := h.Seq, false; ctx.Err() == nil; {
-			woken, asked := s.announced.next(), time.Now()
+		for seen, failing := h.Seq, false; ; {
+			select {
+			case <-ctx.Done():
+				return
+			case <-woken:
+			case <-tick.C:
+			}
+			woken, asked = s.announced.next(), time.Now()
 			err := s.catchUp(ctx, &seen, w)
 			if err == nil {
-				s.heard.Store(&asked)
+				s.heard.Store(new(asked))
 			} else if !failing && ctx.Err() == nil {
 				s.opts.Log.Warn("the store does not answer", "error", err)
 			}
 			failing = err != nil
-			select {
-			case <-ctx.Done():
-			case <-woken:
-			case <-tick.C:
-			}
 		}
 	})
 	return nil
@@ -100,7 +112,7 @@ func (s *Store) catchUp(ctx context.Context, seen *uint64, w Watcher) error {
 			case err != nil:
 				return err
 			case job.Ended != nil:
-				w.Ended(id, *job.Ended)
+				w.ended(id, *job.Ended, job.Counts.Pushed())
 			case job.Grant.Additions > 0:
 				w.Widened(job)
 			}
@@ -121,11 +133,12 @@ func (s *Store) announce(ctx context.Context, e backend.Event, w Watcher) error 
 		}
 		return nil
 	}
-	var how Ending
-	if err := decode(e.Data, &how, "an event"); err != nil {
-		how = Ending{At: e.Time, Reason: policy.Revoked, Detail: err.Error()}
+	var end jobEnded
+	err := decode(e.Data, &end, "an event")
+	if err != nil {
+		end.Ending = Ending{At: e.Time, Reason: policy.Revoked, Detail: err.Error()}
 	}
-	w.Ended(e.Job, how)
+	w.ended(e.Job, end.Ending, err != nil || end.Counts.Pushed())
 	s.counts.finish(e.Job)
 	return nil
 }

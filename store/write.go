@@ -29,7 +29,7 @@ type Write struct {
 
 // Holdings returns what a job owns now.
 func (s *Store) Holdings(ctx context.Context, id string) (held policy.Holdings, err error) {
-	err = s.viewWithKeys(ctx, func(v snapshot) error {
+	err = s.viewJob(ctx, id, func(v snapshot) error {
 		st, err := v.readState(id)
 		if err == nil {
 			held = st.Holdings
@@ -49,7 +49,7 @@ func (s *Store) Begin(ctx context.Context, id string, grant *policy.Grant, actio
 		return nil, err
 	}
 	w := &Write{job: id, grant: grant, action: action}
-	err = s.update(ctx, func(t *txn) error {
+	err = s.updateReading(ctx, readsOfWrite(id, grant, action), func(t *txn) error {
 		st, err := t.liveJob(id)
 		if err != nil {
 			return err
@@ -167,7 +167,7 @@ func (s *Store) Finish(ctx context.Context, w *Write, outcome policy.Outcome) er
 	outcome.Detail = s.quote(outcome.Detail)
 	outcome.PullRequest.URL = s.quote(outcome.PullRequest.URL)
 	// The write has happened, so its record does not depend on whether anyone still waits.
-	return s.update(context.WithoutCancel(ctx), func(t *txn) error {
+	return s.updateReading(context.WithoutCancel(ctx), readsOfWrite(w.job, w.grant, w.action), func(t *txn) error {
 		st, err := t.job(w.job)
 		if err != nil {
 			return err

@@ -44,7 +44,7 @@ type Backend interface {
 	// Name says where the data is, for messages. It holds no password.
 	Name() string
 	View(ctx context.Context, read func(Rows) error) error
-	// Update returns once the changes are durable.
+	// Update returns once the changes are durable. Its turn has come when its first read returns.
 	Update(ctx context.Context, write func(Tx) error) error
 	// Watch calls wake whenever another process may have ended or widened a job, until ctx ends.
 	Watch(ctx context.Context, wake func())
@@ -54,6 +54,10 @@ type Backend interface {
 // Rows reads one consistent state. What is missing is a zero value and no error.
 // What is returned stays valid after the transaction.
 type Rows interface {
+	// Expect names rows that are about to be read, so that a distant database can send them
+	// along with the next read. It reports whether they are all at hand without one.
+	Expect(reads Reads) (atHand bool)
+
 	Head() ([]byte, error)
 
 	Job(id string) (Job, error)
@@ -94,9 +98,20 @@ type Rows interface {
 	JoblessEvents(since time.Time, after uint64, until time.Time, limit int) ([]Event, error)
 }
 
+// Reads name rows by the arguments of the methods of Rows that return them.
+type Reads struct {
+	States, Jobs, JobEvents, Live []string
+	LiveCounts                    []string
+	Claims, TokenUses             []Hash
+	Credentials                   []uint64
+	// Last promises that a view reads nothing else but the head, and that first.
+	Last bool
+}
+
 // A Tx reads its own changes.
 type Tx interface {
 	Rows
+	// Apply fails the transaction, at once or at its end, if a new job's id or pass is taken.
 	Apply(change *Change) error
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/binary"
+	"errors"
 	"time"
 
 	"jobpass/store/backend"
@@ -15,6 +16,14 @@ const tokensForgotten = 8
 
 func (r *rows) put(bucket string, key, value []byte) {
 	r.failed = cmp.Or(r.failed, r.bucket(bucket).Put(key, value))
+}
+
+// insert is put for a key that must be new.
+func (r *rows) insert(bucket string, key, value []byte) {
+	if r.bucket(bucket).Get(key) != nil {
+		r.failed = cmp.Or(r.failed, errors.New("the new job's id or pass is taken; ask again"))
+	}
+	r.put(bucket, key, value)
 }
 
 func (r *rows) delete(bucket string, key []byte) {
@@ -75,7 +84,7 @@ func (r *rows) Apply(c *backend.Change) error {
 func (r *rows) applyJobs(c *backend.Change) {
 	for _, job := range c.Jobs {
 		if job.Terms != nil {
-			r.put(terms, []byte(job.ID), job.Terms)
+			r.insert(terms, []byte(job.ID), job.Terms)
 		}
 		r.put(states, []byte(job.ID), job.State)
 	}
@@ -85,7 +94,7 @@ func (r *rows) applyJobs(c *backend.Change) {
 	}
 	for _, l := range c.NewLive {
 		r.put(live, []byte(l.ID), encodeLive(l))
-		r.put(passes, l.Pass[:], []byte(l.ID))
+		r.insert(passes, l.Pass[:], []byte(l.ID))
 		r.addLive(l.Identity, 1)
 	}
 	for _, l := range c.Beats {

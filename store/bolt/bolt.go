@@ -16,26 +16,20 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
-	"jobpass/internal/suspend"
 	"jobpass/migrations"
 	"jobpass/store/backend"
 )
 
-const (
-	// lockTimeout is how long a process waits for others to have their turn.
-	lockTimeout = 15 * time.Second
-	// heldTimeout tells a server's lock from one that a forked child still shares.
-	heldTimeout = 500 * time.Millisecond
-	// pollInterval is how often a shared file is looked at for another's writes.
-	pollInterval = 50 * time.Millisecond
-)
+// heldTimeout tells a server's lock from one that a forked child still shares.
+const heldTimeout = 500 * time.Millisecond
 
 // ErrHeld is wrapped by the error for a file that a server has open.
 var ErrHeld = errors.New(`"jobpass serve" is running and holds this file`)
 
 // A File is a backend.Backend.
 type File struct {
-	path string
+	path  string
+	turns *turns
 	// held is nil in a shared file.
 	held *bbolt.DB
 }
@@ -46,7 +40,7 @@ func Hold(ctx context.Context, path string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	unlock, err := lockFolder(ctx, path)
+	unlock, err := f.turns.take(ctx)
 	if err == nil {
 		defer unlock()
 		f.held, err = openFile(path, false)
@@ -60,9 +54,9 @@ func Hold(ctx context.Context, path string) (*File, error) {
 // Share prepares the file, creating it if need be, to be opened for each transaction
 // and closed again, so that any number of processes can take turns.
 func Share(ctx context.Context, path string) (*File, error) {
-	f := &File{path: path}
+	f := &File{path: path, turns: newTurns(filepath.Dir(path))}
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		if err := create(ctx, path); err != nil {
+		if err := f.create(ctx); err != nil {
 			return nil, backend.Explain(path, err)
 		}
 	}
@@ -85,8 +79,9 @@ func Share(ctx context.Context, path string) (*File, error) {
 
 // create builds the file under another name. So a crash leaves no half-made store,
 // and a file that is empty or unfinished is known to be damaged.
-func create(ctx context.Context, path string) error {
-	unlock, err := lockFolder(ctx, path)
+func (f *File) create(ctx context.Context) error {
+	path := f.path
+	unlock, err := f.turns.take(ctx)
 	if err != nil {
 		return err
 	}
@@ -146,36 +141,6 @@ func migrate(tx *bbolt.Tx, from int) error {
 		return err
 	}
 	return meta.Put(formatKey, binary.BigEndian.AppendUint32(nil, uint32(len(steps))))
-}
-
-// lockFolder takes this process's turn. bbolt has a lock of its own, but retries
-// it only every 50 ms, and cannot tell a turn from a server that never lets go.
-func lockFolder(ctx context.Context, path string) (unlock func(), err error) {
-	folder, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
-	fd := int(folder.Fd())
-	for start := time.Now(); ; time.Sleep(500 * time.Microsecond) {
-		// A run that was suspended in its turn would keep every other out.
-		mayStop := suspend.Postpone()
-		if err = syscall.Flock(fd, syscall.LOCK_EX|syscall.LOCK_NB); err == nil {
-			return func() { _ = syscall.Flock(fd, syscall.LOCK_UN); folder.Close(); mayStop() }, nil
-		}
-		mayStop()
-		switch {
-		case !errors.Is(err, syscall.EWOULDBLOCK):
-			err = fmt.Errorf("its folder cannot be locked: %w; use a state folder on a local disk", err)
-		case errors.Is(ctx.Err(), context.Canceled):
-			err = ctx.Err()
-		case ctx.Err() != nil || time.Since(start) > lockTimeout:
-			err = errors.New("another jobpass keeps it locked; if that one is suspended, resume or end it")
-		default:
-			continue
-		}
-		folder.Close()
-		return nil, err
-	}
 }
 
 // catchDamage turns into an error what bbolt does on meeting a damaged page: it panics,
@@ -243,7 +208,7 @@ func openFile(path string, readOnly bool) (db *bbolt.DB, err error) {
 func (f *File) transact(ctx context.Context, write bool, run func(*bbolt.Tx) error) (err error) {
 	db := f.held
 	if db == nil {
-		unlock, lockErr := lockFolder(ctx, f.path)
+		unlock, lockErr := f.turns.take(ctx)
 		if lockErr != nil {
 			return lockErr
 		}
@@ -291,26 +256,8 @@ func (f *File) Update(ctx context.Context, write func(backend.Tx) error) error {
 	return f.withRows(ctx, true, func(r *rows) error { return write(r) })
 }
 
-// Watch implements backend.Backend. A file's time is coarse, so this can miss a
-// write; the store also looks by itself, less often.
-func (f *File) Watch(ctx context.Context, wake func()) {
-	if f.held != nil {
-		return
-	}
-	tick := time.NewTicker(pollInterval)
-	defer tick.Stop()
-	for seen := (time.Time{}); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-tick.C:
-		}
-		if info, err := os.Stat(f.path); err == nil && !info.ModTime().Equal(seen) {
-			seen = info.ModTime()
-			wake()
-		}
-	}
-}
+// Watch implements backend.Backend. A file cannot tell of a change, so those who share one tell each other.
+func (f *File) Watch(context.Context, func()) {}
 
 // Close implements backend.Backend.
 func (f *File) Close() error {

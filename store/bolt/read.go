@@ -58,6 +58,8 @@ func (r *rows) bucket(name string) *bbolt.Bucket {
 	return b
 }
 
+func (r *rows) Expect(backend.Reads) (atHand bool) { return true }
+
 func (r *rows) Head() ([]byte, error) { return clone(r.tx.Bucket(metaBucket).Get(headKey)), nil }
 
 func (r *rows) State(id string) ([]byte, error) { return clone(r.bucket(states).Get([]byte(id))), nil }

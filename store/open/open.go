@@ -128,8 +128,8 @@ func Embedded(ctx context.Context, o Options) (*store.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	options.Owner, options.Dead = owner, all.dead
-	return store.Open(ctx, &closer{file, leave}, options)
+	options.Owner, options.Dead, options.Wake = owner, all.dead, all.ring
+	return store.Open(ctx, &closer{withBell{file, all, owner}, leave}, options)
 }
 
 // All opens every store that exists, the server's first, and creates none. They can
@@ -187,6 +187,7 @@ func (o Options) serverFile(ctx context.Context) (store.Admin, error) {
 // existing opens a store that must not be created. With a wrong or missing key it opens for reading only.
 func (o Options) existing(ctx context.Context, inPostgres bool, openDB openBackend) (store.Admin, error) {
 	options, _ := o.storeOptions(ctx, inPostgres, false)
+	options.Wake = owners(o.path(ownersFolder)).ring
 	for {
 		db, err := openDB()
 		if err != nil {

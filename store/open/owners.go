@@ -52,6 +52,7 @@ func (o owners) sweep() {
 		info, err := file.Info()
 		ours := err == nil && info.Size() == 0 && strings.HasPrefix(file.Name(), ownerPrefix)
 		if ours && time.Since(info.ModTime()) > time.Hour && o.dead(file.Name()) {
+			os.Remove(o.bell(file.Name()))
 			os.Remove(filepath.Join(string(o), file.Name()))
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -30,20 +31,36 @@ const (
 	listenCheck = 10 * time.Second
 	// maxPageBytes is the size past which a page of events ends.
 	maxPageBytes = 4 << 20
+	// defaultReaders is how many connections a process reads through, unless it has more processors.
+	defaultReaders = 8
+	// writers is one for the commit under way, and one for the time that a broken one takes to close.
+	writers = 2
+
+	// Every query here is written for an index, and the tables grow too fast for the planner to know better:
+	// a plan that it made for an empty table would be used for a full one.
+	planByIndex = `SET enable_seqscan = off; SET enable_bitmapscan = off;
+		SET jit = off; SET plan_cache_mode = force_generic_plan`
+)
+
+var (
+	beginRead = []string{`BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`}
 
 	// A writer holds the lock that all others need. If its process freezes or its
 	// network goes, the server ends the transaction. And whatever the server's
 	// default, a commit is on disk when it returns.
-	beginWrite = `BEGIN ISOLATION LEVEL READ COMMITTED;
-		SET LOCAL idle_in_transaction_session_timeout = '10s';
-		SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
-		SELECT FROM jobpass_head FOR UPDATE`
+	beginWrite = []string{
+		`BEGIN ISOLATION LEVEL READ COMMITTED`,
+		`SET LOCAL idle_in_transaction_session_timeout = '10s'`,
+		`SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'`,
+		`SELECT FROM jobpass_head FOR UPDATE`,
+	}
 )
 
 // A Database is a backend.Backend.
 type Database struct {
-	pool *pgxpool.Pool
-	name string
+	// Commits have connections of their own, so that none waits behind a crowd of readers.
+	pool, writers *pgxpool.Pool
+	name          string
 	// schema is the newest that this release knows.
 	schema int64
 }
@@ -74,14 +91,35 @@ func open(ctx context.Context, url secret.Value, create bool) (*Database, error)
 	}
 	address := net.JoinHostPort(conn.Host, strconv.Itoa(int(conn.Port)))
 	d := &Database{name: "postgres://" + address + "/" + conn.Database}
-	if d.pool, err = pgxpool.NewWithConfig(ctx, cfg); err != nil {
+	if !strings.Contains(url.Reveal(), "pool_max_conns") {
+		cfg.MaxConns = max(cfg.MaxConns, defaultReaders)
+	}
+	if err := d.makePools(ctx, cfg); err != nil {
 		return nil, fmt.Errorf("%s: %w", d.name, err)
 	}
 	if err := d.migrate(ctx, create); err != nil {
-		d.pool.Close()
+		d.Close()
 		return nil, fmt.Errorf("%s: %w", d.name, err)
 	}
 	return d, nil
+}
+
+func (d *Database) makePools(ctx context.Context, cfg *pgxpool.Config) (err error) {
+	// A transaction that finds its connection dead starts again, so a ping would only add a round trip.
+	cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
+	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, planByIndex)
+		return err
+	}
+	forWriters := cfg.Copy()
+	forWriters.MaxConns, forWriters.MinConns, forWriters.MinIdleConns = writers, 0, 0
+	if d.pool, err = pgxpool.NewWithConfig(ctx, cfg); err != nil {
+		return err
+	}
+	if d.writers, err = pgxpool.NewWithConfig(ctx, forWriters); err != nil {
+		d.pool.Close()
+	}
+	return err
 }
 
 func (d *Database) migrate(ctx context.Context, create bool) error {
@@ -129,37 +167,20 @@ func (d *Database) Name() string { return d.name }
 
 // View implements backend.Backend.
 func (d *Database) View(ctx context.Context, read func(backend.Rows) error) error {
-	snapshot := pgx.TxOptions{IsoLevel: pgx.RepeatableRead, AccessMode: pgx.ReadOnly}
-	return d.transact(ctx, snapshot, func(r *rows) error { return read(r) })
+	return d.begin(ctx, d.pool, beginRead).transact(func(r *rows) error { return read(r) })
 }
 
 // Update implements backend.Backend.
 func (d *Database) Update(ctx context.Context, write func(backend.Tx) error) error {
-	return d.transact(ctx, pgx.TxOptions{BeginQuery: beginWrite}, func(r *rows) error { return write(r) })
+	return d.begin(ctx, d.writers, beginWrite).transact(func(r *rows) error { return write(r) })
 }
 
-func (d *Database) transact(ctx context.Context, options pgx.TxOptions, run func(*rows) error) error {
-	tx, err := d.pool.BeginTx(ctx, options)
-	if err != nil && ctx.Err() == nil {
-		// After a restart of the server every pooled connection is dead. Nothing has been done yet.
-		d.pool.Reset()
-		tx, err = d.pool.BeginTx(ctx, options)
+func (d *Database) begin(ctx context.Context, pool *pgxpool.Pool, statements []string) *rows {
+	r := &rows{ctx: ctx, pool: pool, schema: d.schema}
+	for _, sql := range statements {
+		r.exec(sql)
 	}
-	if err != nil {
-		return err
-	}
-	defer func() { _ = tx.Rollback(ctx) }()
-	r := &rows{ctx: ctx, tx: tx, schema: d.schema}
-	if err := run(r); err != nil {
-		return err
-	}
-	if r.announced {
-		r.queue("NOTIFY " + channel)
-	}
-	if err := r.flush(); err != nil {
-		return err
-	}
-	return tx.Commit(ctx)
+	return r
 }
 
 // Watch implements backend.Backend. A notification says only that there is something
@@ -196,5 +217,6 @@ func (d *Database) listen(ctx context.Context, wake func()) {
 // Close implements backend.Backend.
 func (d *Database) Close() error {
 	d.pool.Close()
+	d.writers.Close()
 	return nil
 }

@@ -2,57 +2,15 @@ package postgres
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
 	"jobpass/store/backend"
 )
-
-// maxQueued is how many statements wait before they are sent.
-const maxQueued = 1000
-
-// rows implements backend.Tx. Writes are queued, and travel with the next read or
-// the commit, since every round trip is spent holding the writers' lock.
-type rows struct {
-	ctx       context.Context
-	tx        pgx.Tx
-	schema    int64
-	batch     pgx.Batch
-	announced bool
-	// failed is the first error, after which the transaction is of no more use.
-	failed error
-}
-
-func (r *rows) queue(sql string, args ...any) { r.batch.Queue(sql, args...) }
-
-func (r *rows) flush() error {
-	if r.failed == nil && r.batch.Len() > 0 {
-		r.failed = r.tx.SendBatch(r.ctx, &r.batch).Close()
-	}
-	r.batch = pgx.Batch{}
-	return r.failed
-}
-
-func query[T any](r *rows, scan pgx.RowToFunc[T], sql string, args ...any) (found []T, err error) {
-	r.batch.Queue(sql, args...).Query(func(result pgx.Rows) (err error) {
-		found, err = pgx.CollectRows(result, scan)
-		return err
-	})
-	err = r.flush()
-	return found, err
-}
-
-func queryOne[T any](r *rows, scan pgx.RowToFunc[T], sql string, args ...any) (one T, err error) {
-	found, err := query(r, scan, sql, args...)
-	if len(found) > 0 {
-		one = found[0]
-	}
-	return one, err
-}
 
 func toHash(column []byte, into *backend.Hash) error {
 	if copy(into[:], column); len(column) != len(into) {
@@ -89,19 +47,18 @@ func (r *rows) Head() ([]byte, error) {
 	return heads[0].Head, nil
 }
 
-var scanJob = pgx.RowToStructByPos[backend.Job]
-
-func (r *rows) Job(id string) (backend.Job, error) {
-	return queryOne(r, scanJob, `SELECT id, terms, state FROM jobpass_jobs WHERE id = $1`, id)
+func scanJob(row pgx.CollectableRow) (job backend.Job, err error) {
+	err = row.Scan(&job.ID, &job.Terms, &job.State)
+	return job, err
 }
 
-func (r *rows) State(id string) ([]byte, error) {
-	return queryOne(r, pgx.RowTo[[]byte], `SELECT state FROM jobpass_jobs WHERE id = $1`, id)
-}
+func (r *rows) Job(id string) (backend.Job, error) { return r.jobs.get(r, id) }
+
+func (r *rows) State(id string) ([]byte, error) { return r.states.get(r, id) }
 
 func (r *rows) JobsByID(ids []string) ([]backend.Job, error) {
-	return query(r, scanJob, `SELECT id, terms, state FROM unnest($1::text[]) WITH ORDINALITY AS wanted (id, place)
-		JOIN jobpass_jobs USING (id) ORDER BY place`, ids)
+	err := r.jobs.load(r, ids...)
+	return slices.DeleteFunc(r.jobs.values(ids), func(job backend.Job) bool { return job.ID == "" }), err
 }
 
 func (r *rows) Jobs(span backend.Range) ([]backend.Job, error) {
@@ -131,9 +88,7 @@ func scanLive(row pgx.CollectableRow) (l backend.Live, err error) {
 	return l, err
 }
 
-func (r *rows) Live(id string) (backend.Live, error) {
-	return queryOne(r, scanLive, selectLive+` WHERE id = $1`, id)
-}
+func (r *rows) Live(id string) (backend.Live, error) { return r.live.get(r, id) }
 
 func (r *rows) AllLive() ([]backend.Live, error) {
 	return query(r, scanLive, selectLive+` ORDER BY id`)
@@ -143,16 +98,13 @@ func (r *rows) LiveByPass(pass backend.Hash) (string, error) {
 	return queryOne(r, pgx.RowTo[string], `SELECT id FROM jobpass_live_jobs WHERE pass_hash = $1`, pass[:])
 }
 
-func (r *rows) CountLive(identity string) (int, error) {
-	return queryOne(r, pgx.RowTo[int], `SELECT count(*) FROM jobpass_live_jobs WHERE identity = $1`, identity)
-}
+func (r *rows) CountLive(identity string) (int, error) { return r.liveCounts.get(r, identity) }
 
-func (r *rows) Claim(key backend.Hash) (string, error) {
-	return queryOne(r, pgx.RowTo[string], `SELECT job FROM jobpass_claims WHERE key = $1`, key[:])
-}
+func (r *rows) Claim(claim backend.Hash) (string, error) { return r.claims.get(r, key(claim)) }
 
-func (r *rows) TokenUses(key backend.Hash) (int, error) {
-	return queryOne(r, pgx.RowTo[int], `SELECT uses FROM jobpass_token_uses WHERE key = $1`, key[:])
+func (r *rows) TokenUses(token backend.Hash) (int, error) {
+	use, err := r.tokenUses.get(r, key(token))
+	return use.Uses, err
 }
 
 func (r *rows) Locks() ([]backend.Lock, error) {
@@ -169,7 +121,7 @@ func scanCredential(row pgx.CollectableRow) (c backend.Credential, err error) {
 }
 
 func (r *rows) Credential(id uint64) (backend.Credential, error) {
-	return queryOne(r, scanCredential, selectCredentials+` WHERE id = $1`, id)
+	return r.credentials.get(r, int64(id))
 }
 
 func (r *rows) AllCredentials() ([]backend.Credential, error) {
@@ -193,10 +145,9 @@ func scanEvent(row pgx.CollectableRow) (e backend.Event, err error) {
 
 func (r *rows) Events(after uint64, limit int) ([]backend.Event, error) {
 	var page []backend.Event
-	size := 0
-	const nextEvents = selectEvents + ` WHERE seq > $1 ORDER BY seq LIMIT $2`
-	r.batch.Queue(nextEvents, after, limit).Query(func(result pgx.Rows) error {
-		for size < maxPageBytes && result.Next() {
+	readPage := func(result pgx.Rows) error {
+		page = nil
+		for size := 0; size < maxPageBytes && result.Next(); {
 			e, err := scanEvent(result)
 			if err != nil {
 				return err
@@ -204,8 +155,8 @@ func (r *rows) Events(after uint64, limit int) ([]backend.Event, error) {
 			page, size = append(page, e), size+len(e.Data)
 		}
 		return nil
-	})
-	err := r.flush()
+	}
+	err := r.ask(readPage, selectEvents+` WHERE seq > $1 ORDER BY seq LIMIT $2`, after, limit)
 	return page, err
 }
 
@@ -215,7 +166,8 @@ func (r *rows) Announced(after uint64) ([]backend.Event, error) {
 }
 
 func (r *rows) JobEvents(ids []string) ([]backend.Event, error) {
-	return query(r, scanEvent, selectEvents+` WHERE job <> '' AND job = ANY($1) ORDER BY job, seq`, ids)
+	err := r.jobEvents.load(r, ids...)
+	return slices.Concat(r.jobEvents.values(ids)...), err
 }
 
 func (r *rows) JoblessEvents(since time.Time, after uint64, until time.Time, limit int) ([]backend.Event, error) {

@@ -31,6 +31,8 @@ func Run(t *testing.T, newDatabase func(*testing.T) func() backend.Backend) {
 		aDamagedJobSparesNoOther,
 		senselessRequestsAreRefused,
 		aPassBelongsToOneJob,
+		aTransactionReadsItsOwnChanges,
+		onlyAJobThatPushedIsAnnouncedAsOne,
 
 		aBranchHasOneOwner,
 		oneJobWinsARaceForABranch,
