@@ -72,12 +72,16 @@ type Broker struct {
 	repos   repoCache
 	rates   *rates
 	refused *refusedGrants
-	// lookups limits the searches for tokens that may be made up.
-	lookups concurrency.Limit
+	// lookups and handleLookups limit the searches for passes and for handles, which may be made up.
+	lookups, handleLookups concurrency.Limit
 	// attesting limits the posts of evidence for which no runner waits.
 	attesting *semaphore.Weighted
-	// lostBeat is when a heartbeat last came and could not be stored, in Unix nanoseconds.
-	lostBeat atomic.Int64
+	// creating limits the new jobs that are at the store.
+	creating *semaphore.Weighted
+	overload overload
+	hearing  hearing
+	// reapFailing is set while the attempts to end the jobs that are over fail.
+	reapFailing atomic.Bool
 
 	// ctx ends when the broker closes, and stopping when it starts to stop.
 	ctx, stopping     context.Context
@@ -103,8 +107,10 @@ func start(ctx context.Context, opts Options, embedded bool) (_ *Broker, err err
 	b := &Broker{
 		log: telemetry.NewLog(opts.Log), counters: telemetry.NewCounters(),
 		clock: opts.Now, embedded: embedded, secrets: secrets, stateDir: opts.StateDir, rates: newRates(),
-		lookups:   concurrency.NewLimit(maxLookups, "look-ups of unknown tokens"),
-		attesting: semaphore.NewWeighted(maxAttesting),
+		lookups:       concurrency.NewLimit(maxLookups, "look-ups of unknown tokens"),
+		handleLookups: concurrency.NewLimit(maxHandleLookups, "look-ups of unknown handles"),
+		attesting:     semaphore.NewWeighted(maxAttesting),
+		creating:      semaphore.NewWeighted(maxCreating),
 	}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	b.stopping, b.beginStop = context.WithCancel(b.ctx)
@@ -146,20 +152,20 @@ func start(ctx context.Context, opts Options, embedded bool) (_ *Broker, err err
 	if err := b.store.Watch(b.ctx, watcher); err != nil {
 		return nil, err
 	}
-	started := b.Now()
-	if _, err := b.store.Reap(ctx, started); err != nil {
+	if _, err := b.store.Reap(ctx, b.Now()); err != nil {
 		return nil, err
 	}
 	resume := b.store.RetryNow
-	if !embedded && s.Store == "" { // a server holds its file alone
+	if b.alone() {
 		resume = b.store.TakeOver
 	}
 	if err := resume(ctx); err != nil {
 		return nil, err
 	}
+	b.hearing.noteDeaf(b.Now())
 	b.loops.Go(b.sweepLoop)
 	b.loops.Go(func() { b.every(refusedGrantsInterval, b.flushRefusedGrants) })
-	b.loops.Go(func() { b.every(reapInterval, b.reaper(started)) })
+	b.loops.Go(func() { b.every(reapInterval, b.reap) })
 	b.loops.Go(func() { b.credentials.Run(b.ctx) })
 	if !embedded {
 		b.loops.Go(b.adoptLoop)
@@ -178,6 +184,9 @@ func (b *Broker) StartGateway(jobs gateway.Jobs) (_ *gateway.Gateway, err error)
 	})
 	return b.gateway, err
 }
+
+// alone reports whether no other process uses the store. A server holds its file alone.
+func (b *Broker) alone() bool { return !b.embedded && b.settings.Load().Store == "" }
 
 func (b *Broker) mirrorDir() string { return filepath.Join(b.stateDir, "mirrors") }
 

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"jobpass/broker/internal/concurrency"
 	"jobpass/client"
 )
 
@@ -12,7 +13,7 @@ import (
 
 const RepoMemory, MinHeartbeat = repoMemory, minHeartbeat
 
-func (b *Broker) Reaper() func() { return b.reaper(b.Now()) }
+func (b *Broker) Reaper() func() { return b.reap }
 
 func (b *Broker) PendingEnds() int { return len(b.jobs.allPendingEnds()) }
 
@@ -33,16 +34,19 @@ func MadeUpTokens() (pass, handle client.Token) {
 	return pass, handle
 }
 
-// FillLookups takes every turn at looking for a token in the store, until ctx ends.
+// FillLookups takes every turn at looking for a pass or a handle in the store, until ctx ends.
 func (b *Broker) FillLookups(ctx context.Context) {
 	var taken sync.WaitGroup
-	taken.Add(maxLookups)
-	for range maxLookups {
-		go b.lookups.Do(ctx, func() error { //nolint:errcheck // It only holds a turn.
-			taken.Done()
-			<-ctx.Done()
-			return nil
-		})
+	turns := map[concurrency.Limit]int{b.lookups: maxLookups, b.handleLookups: maxHandleLookups}
+	for limit, size := range turns {
+		taken.Add(size)
+		for range size {
+			go limit.Do(ctx, func() error { //nolint:errcheck // It only holds a turn.
+				taken.Done()
+				<-ctx.Done()
+				return nil
+			})
+		}
 	}
 	taken.Wait()
 }

@@ -80,29 +80,3 @@ func (b *Broker) Identify(ctx context.Context, proof string) (*Caller, error) {
 	}
 	return s.callerOf(token), nil
 }
-
-// IsHandle reports whether a text has the form of a job's handle.
-func IsHandle(text string) bool { return handleKind.is(text) }
-
-// CheckHandle accepts a job's handle also after the job's end.
-func (b *Broker) CheckHandle(ctx context.Context, id, handle string) error {
-	var want digest
-	if j := b.jobs.withID(id); j != nil {
-		want = j.handle
-	} else {
-		err := b.lookups.Do(ctx, func() error {
-			stored, err := b.store.Job(ctx, id)
-			if err == nil {
-				want = stored.HandleHash
-			}
-			return err
-		})
-		if err != nil && !errors.Is(err, store.ErrNotFound) {
-			return err
-		}
-	}
-	if hash(handle) != want {
-		return problem.Unauthorized("this is not the handle of that job")
-	}
-	return nil
-}

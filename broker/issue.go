@@ -33,6 +33,8 @@ func (b *Broker) Issue(ctx context.Context, who *Caller, req client.Request, ori
 		b.rates.used(who.token, who.token.Max)
 		repo, _ := b.RepoName(req.Repo) // a clone URL may hold a password
 		err = policy.RuleJobsPerToken.Refuse(err.Error(), "get a new token for each job").OfGrant(repo)
+	case errors.Is(err, ErrOverloaded):
+		b.overload.countShed()
 	case errors.Is(err, store.ErrTooManyJobs):
 		why := fmt.Sprintf("%s may have %d live jobs (max_jobs)", who.capped(), who.maxJobs)
 		err = &policy.RetryError{After: maxJobsRetry, Why: why}
@@ -58,6 +60,9 @@ func (b *Broker) issue(ctx context.Context, who *Caller, req client.Request, ori
 	if !b.store.Fresh() {
 		return nil, permit.ErrNoStore
 	}
+	if b.overload.seenWithin(shedTime) {
+		return nil, ErrOverloaded
+	}
 	var advance credential.Advance
 	defer b.credentials.Revoke(&advance)
 	terms, err := b.negotiate(ctx, s, who, req, &advance)
@@ -70,7 +75,7 @@ func (b *Broker) issue(ctx context.Context, who *Caller, req client.Request, ori
 	terms.PassHash, terms.HandleHash = passHash, handleHash
 	var held policy.Holdings
 	j, err := b.jobs.add(func() (*job, error) {
-		stored, err := b.store.Create(ctx, terms)
+		stored, err := b.create(ctx, terms)
 		if err != nil {
 			return nil, err
 		}
@@ -83,6 +88,11 @@ func (b *Broker) issue(ctx context.Context, who *Caller, req client.Request, ori
 	}
 
 	j.issuedHere.Store(true)
+	j.issuing.Store(true)
+	defer func() {
+		j.heard.Store(b.Now().UnixNano())
+		j.issuing.Store(false)
+	}()
 	j.credentials.Adopt(ctx, &advance)
 	g := j.Grant()
 	if !b.embedded {

@@ -23,8 +23,11 @@ type job struct {
 	id           string
 	pass, handle digest
 	heartbeat    time.Duration
-	// lastBeat is when a heartbeat was last stored, in Unix nanoseconds.
-	lastBeat atomic.Int64
+	// heard is when this process last had word from the runner, and lastBeat when it last stored
+	// a heartbeat, in Unix nanoseconds.
+	heard, lastBeat atomic.Int64
+	// issuing is set until the runner has its answer, before which it can send no heartbeat.
+	issuing atomic.Bool
 	// issuedHere is set on a job that this process granted.
 	issuedHere atomic.Bool
 	// warmed is set once the gateway has been asked to fetch the job's mirror.

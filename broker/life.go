@@ -1,8 +1,6 @@
 package broker
 
 import (
-	"context"
-	"errors"
 	"time"
 
 	"jobpass/store"
@@ -18,6 +16,8 @@ const (
 func (b *Broker) sweepLoop() {
 	silent := 0
 	b.every(sweepInterval, func() {
+		b.hearing.look(b.Now)
+		b.closeOverload()
 		now := b.Now()
 		if silent++; b.store.Fresh() {
 			silent = 0
@@ -39,49 +39,4 @@ func (b *Broker) sweepLoop() {
 		}
 		b.old.close(now)
 	})
-}
-
-// reaper returns the function that ends the jobs that have expired or been abandoned.
-// A runner's silence counts only from since: the broker's start, or the end of the
-// last spell in which it could not have taken a heartbeat.
-func (b *Broker) reaper(since time.Time) func() {
-	last, failing := since, false
-	return func() {
-		now := b.Now()
-		suspended := now.Sub(last) > store.MaxSilence
-		lostBeat := b.lostBeat.Load() >= last.UnixNano()
-		if failing || suspended || lostBeat || b.CheckReady() != nil {
-			since = now
-		}
-		last = now
-		b.storeEndings()
-		_, err := b.store.Reap(b.ctx, since)
-		if err != nil && !failing && b.ctx.Err() == nil {
-			b.log.Error("cannot end the jobs that are over", "error", err)
-		}
-		failing = err != nil
-	}
-}
-
-// Heartbeat tells that a job's runner is still there. It is stored, unless one was stored
-// so lately that it would change little.
-func (b *Broker) Heartbeat(ctx context.Context, id string) error {
-	const mostPerTimeout = 20
-	j, err := b.liveJob(ctx, id)
-	if err != nil {
-		return err
-	}
-	now := b.Now().UnixNano()
-	elapsed := time.Duration(now - j.lastBeat.Load())
-	storedLately := 0 <= elapsed && elapsed < j.heartbeat/mostPerTimeout
-	if j.heartbeat == 0 || storedLately {
-		return j.CheckLive()
-	}
-	err = b.store.Heartbeat(ctx, j.id)
-	if err == nil {
-		j.lastBeat.Store(now)
-	} else if !errors.Is(err, store.ErrEnded) && ctx.Err() == nil {
-		b.lostBeat.Store(now)
-	}
-	return err
 }

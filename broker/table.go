@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// maxLookups is how many passes and handles are looked for in the store at once.
+	// maxLookups is how many passes are looked for in the store at once.
 	// Anyone can make up one with the right checksum, and a store that they kept
 	// silent would stop every job.
 	maxLookups = 4

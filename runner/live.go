@@ -8,7 +8,6 @@ import (
 	"net"
 	"sync"
 	"syscall"
-	"time"
 
 	"jobpass/client"
 )
@@ -31,27 +30,11 @@ func (j *job) keepAlive(ctx context.Context) (context.Context, context.CancelFun
 		cancel(errEnded)
 	})
 	if timeout := j.issued.Heartbeat.Std(); timeout > 0 {
-		go j.beat(ctx, timeout/3)
+		go j.beat(ctx, timeout/3, timeout/3)
 	}
 	return ctx, func() {
 		cancel(nil)
 		expiring.Wait()
-	}
-}
-
-// beat ignores failures: the broker decides when too many were missed.
-func (j *job) beat(ctx context.Context, every time.Duration) {
-	ticker := time.NewTicker(every)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			attempt, cancel := context.WithTimeout(ctx, every)
-			_ = j.Client.Heartbeat(attempt, j.issued.ID, j.issued.Handle)
-			cancel()
-		}
 	}
 }
 

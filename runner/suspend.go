@@ -71,11 +71,8 @@ func StandIn(ctx context.Context, input io.Reader) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	j := &job{Options: Options{Client: broker}, issued: &client.Issued{ID: s.ID, Handle: client.Token(s.Handle)}}
-	go func() {
-		// The runner's last one may be nearly a period old.
-		_ = broker.Heartbeat(ctx, s.ID, j.issued.Handle)
-		j.beat(ctx, s.Every)
-	}()
+	// The runner's last one may be nearly a period old.
+	go j.beat(ctx, 0, s.Every)
 	_, err = io.Copy(io.Discard, input)
 	return err
 }

@@ -35,6 +35,9 @@ func (s *Server) heartbeat(c *request) error {
 	err := s.broker.Heartbeat(c.Context(), c.PathValue("id"))
 	if err == nil {
 		c.send(http.StatusNoContent, "", nil)
+	} else if s.problemOf(err).Status == http.StatusServiceUnavailable {
+		// A balancer of connections can then send the next one to another replica.
+		c.w.Header().Set("Connection", "close")
 	}
 	return err
 }
@@ -118,11 +121,17 @@ func (s *Server) healthy(c *request) error {
 }
 
 // ready asks nothing of the forge or Vault: their outage is no reason to take every
-// replica out of service, when passes must still be checked and jobs ended.
+// replica out of service, when passes must still be checked and jobs ended. Nor is overload,
+// so a balancer that would then have no replica left asks with ?exclude=overload.
 func (s *Server) ready(c *request) error {
 	ctx, cancel := context.WithTimeout(c.Context(), probeTimeout)
 	defer cancel()
 	err := s.broker.CheckReady()
+	if err == nil && c.URL.Query().Get("exclude") != "overload" {
+		if err := s.broker.CheckLoad(); err != nil {
+			return err
+		}
+	}
 	if err == nil {
 		err = s.broker.CheckWritable(ctx)
 	}

@@ -39,6 +39,15 @@ func (s *Server) SetMaxUntrusted(size int) {
 	s.conns.size = size
 }
 
+// Crowd takes all the connections but those that are kept for live jobs.
+func (s *Server) Crowd() {
+	s.conns.mu.Lock()
+	defer s.conns.mu.Unlock()
+	for range crowdedConnections {
+		s.conns.conns[new(net.TCPConn)] = nil
+	}
+}
+
 // ServeOn serves one request as if it had come on a new connection.
 func (s *Server) ServeOn(conn net.Conn, w http.ResponseWriter, r *http.Request) {
 	s.serveHTTP(w, r.WithContext(s.conns.accept(r.Context(), conn)))

@@ -62,6 +62,11 @@ func gauges(b *broker.Broker) []prometheus.Collector {
 	return []prometheus.Collector{
 		gauge("live_jobs", "Live jobs that this process holds.", func() float64 { return float64(b.LiveJobs()) }),
 		gauge("store_up", "1 while the store answers.", func() float64 { return oneIf(b.Store().Fresh()) }),
+		gauge("overloaded", "1 during a spell of overload.", func() float64 { return oneIf(b.CheckLoad() != nil) }),
+		prometheus.NewCounterFunc(prometheus.CounterOpts{
+			Namespace: telemetry.Namespace, Name: "shed_jobs_total",
+			Help: "Requests for a job that were refused for overload.",
+		}, func() float64 { return float64(b.ShedJobs()) }),
 		gauge("pending_revocations", "Credentials that wait to be revoked.", func() float64 {
 			count, _ := queue.read()
 			return float64(count)

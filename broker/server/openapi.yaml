@@ -77,7 +77,7 @@ paths:
     post:
       operationId: heartbeat
       summary: Keep a job alive
-      description: It never extends the job's expiry. Once the job has ended, the status is 410.
+      description: It never extends the job's expiry. Once the job has ended, the status is 410. After a 503, send another soon.
       x-callers: [handle]
       security: [{handle: []}]
       responses:
@@ -393,8 +393,13 @@ paths:
   /readyz:
     get:
       operationId: ready
-      summary: Whether the store answers and takes writes, the disk has room, and the server is not stopping
+      summary: Whether the store answers and takes writes, the disk has room, and the server is neither stopping nor overloaded
       x-callers: [anyone]
+      parameters:
+        - name: exclude
+          in: query
+          description: For a load balancer that sends nothing on when no replica is ready.
+          schema: {type: string, enum: [overload]}
       responses:
         "200": {description: The server can take requests.}
         default: {$ref: "#/components/responses/Problem"}

@@ -188,6 +188,8 @@ func (s *Server) fail(rt route, c *request, err error) {
 		// Every runner hangs up on its last wait, which is no failure of the server's.
 		c.send(statusHungUp, "", nil)
 		return
+	case errors.Is(err, broker.ErrOverloaded):
+		// The broker logs each spell, which may have thousands of these.
 	case p.Status >= http.StatusInternalServerError && !s.broker.Embedded():
 		s.log.Failures.Error("request failed", "route", rt.pattern, "status", p.Status, "error", err)
 	case p.Refusal == nil && slices.Contains(loggedStatuses, p.Status):

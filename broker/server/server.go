@@ -59,6 +59,7 @@ func New(b *broker.Broker) (_ *Server, err error) {
 		conns:   connLimiter{size: maxUntrusted, conns: map[net.Conn]*conn{}},
 		readers: concurrency.NewLimit(maxReaders, "reads of the record"),
 	}
+	s.conns.crowded = func() { b.NoteOverload("the server is near its limit of connections") }
 	if s.gateway, err = b.StartGateway(passes{b}); err != nil {
 		return nil, err
 	}
