@@ -28,6 +28,7 @@ import (
 	"jobpass/broker/permit"
 	"jobpass/gateway/internal/authority"
 	"jobpass/gateway/internal/git"
+	"jobpass/internal/mirror"
 	"jobpass/policy"
 	"jobpass/policy/egress"
 )
@@ -46,7 +47,9 @@ type Options struct {
 	// MirrorDir holds the content guard's mirrors, up to MirrorSize bytes of them.
 	MirrorDir  string
 	MirrorSize int64
-	Log        *slog.Logger
+	// Clones, unless nil, are what those mirrors start from.
+	Clones mirror.Clones
+	Log    *slog.Logger
 }
 
 // A Gateway serves every request that is made with a pass. Its server must leave
@@ -71,7 +74,9 @@ type Gateway struct {
 // New returns a gateway, which must be closed.
 func New(opts Options) (*Gateway, error) {
 	logger := cmp.Or(opts.Log, slog.New(slog.DiscardHandler))
-	gitFilter, err := git.New(git.Options{MirrorDir: opts.MirrorDir, MirrorSize: opts.MirrorSize, Log: logger})
+	gitFilter, err := git.New(git.Options{
+		MirrorDir: opts.MirrorDir, MirrorSize: opts.MirrorSize, Clones: opts.Clones, Log: logger,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -101,16 +101,23 @@ func (s *Server) CommitRequest(id string) []byte {
 	return appendLine(append(out, flushPacket...), "done")
 }
 
-// FilesRequest asks a server that filters for the files with these ids.
-func (s *Server) FilesRequest(ids []string) []byte {
-	arguments := []string{"no-progress", "ofs-delta", "filter blob:none"}
-	for _, id := range ids {
+// ObjectsRequest asks a server of version 2 for objects of any kind, and what they reach and haves do not. A server
+// that filters sends only the files that are named.
+func (s *Server) ObjectsRequest(wants, haves []string) []byte {
+	arguments := []string{"no-progress", "ofs-delta"}
+	if s.Filters {
+		arguments = append(arguments, "filter blob:none")
+	}
+	for _, id := range wants {
 		arguments = append(arguments, "want "+id)
+	}
+	for _, id := range haves {
+		arguments = append(arguments, "have "+id)
 	}
 	return s.command("command=fetch", append(arguments, "done"))
 }
 
-// CopyPack copies the pack out of the reply to a CommitRequest or a FilesRequest.
+// CopyPack copies the pack out of the reply to a CommitRequest or an ObjectsRequest.
 func (s *Server) CopyPack(w io.Writer, reply io.Reader) error {
 	r := reader{in: bufio.NewReaderSize(reply, maxPacket)}
 	for {

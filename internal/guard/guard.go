@@ -66,6 +66,8 @@ type inspection struct {
 	// incoming is the client's pack, and pack its file once it is indexed.
 	incoming io.Reader
 	pack     string
+	// spool holds what has been read of it, once anything has.
+	spool *os.File
 	// exact says that the pack holds each object of the history once, and no other.
 	exact bool
 
@@ -194,15 +196,13 @@ func (in *inspection) groundwork() []string {
 
 // takeIn indexes the pack and lists what the push adds. Upstream's other branches
 // are fetched only when objects turn out to be missing.
-func (in *inspection) takeIn(ctx context.Context) error {
-	spool, err := os.CreateTemp(in.Dir(), "spool")
-	if err != nil {
+func (in *inspection) takeIn(ctx context.Context) (err error) {
+	if in.spool, err = os.CreateTemp(in.Dir(), "spool"); err != nil {
 		return err
 	}
-	defer spool.Close()
 	whole := false
 	in.pack, err = in.Index(ctx, func(git io.Writer) error {
-		err := copyPack(io.MultiWriter(spool, git), in.incoming, len(in.tips[0])/2, in.grant)
+		err := copyPack(io.MultiWriter(in.spool, git), in.incoming, len(in.tips[0])/2, in.grant)
 		whole = err == nil
 		return err
 	}, strict)
@@ -222,7 +222,7 @@ func (in *inspection) takeIn(ctx context.Context) error {
 	}
 	if in.pack == "" {
 		in.pack, err = in.Index(ctx, func(git io.Writer) error {
-			_, err := io.Copy(git, io.NewSectionReader(spool, 0, int64(in.grant.Push.Size)))
+			_, err := io.Copy(git, in.spooled())
 			return err
 		}, strict)
 		if err != nil {
@@ -232,12 +232,20 @@ func (in *inspection) takeIn(ctx context.Context) error {
 	return in.list(ctx)
 }
 
+// spooled returns what has been read of the client's pack. It outlasts the quarantine, until the spool is closed.
+func (in *inspection) spooled() io.Reader {
+	if in.spool == nil {
+		return strings.NewReader("")
+	}
+	return io.NewSectionReader(in.spool, 0, int64(in.grant.Push.Size))
+}
+
 // An unsynced error comes from fetching the mirror, and is no fault of the push.
 type unsynced struct{ error }
 
 func (e unsynced) Unwrap() error { return e.error }
 
-// ErrDamaged says that the mirror was damaged, and will be fetched again.
+// ErrDamaged says that the mirror was damaged, and will be fetched again. Judge returns it only if that happens twice.
 var ErrDamaged = errors.New("jobpass: the broker's copy of the repository was damaged and has been dropped; push again")
 
 // explain turns git's failure on a job's objects into a refusal.
@@ -246,7 +254,7 @@ func (in *inspection) explain(ctx context.Context, err error) error {
 	if !ok {
 		return err
 	}
-	if in.mirror.DropIfDamaged(ctx, failed, slices.Concat(in.trusted, in.earlier)) {
+	if in.mirror.DropIfDamaged(ctx, failed, slices.Concat(in.trusted, in.earlier), in.others) {
 		return ErrDamaged
 	}
 	if errors.As(err, new(unsynced)) {

@@ -205,10 +205,11 @@ func (in *inspection) found() (commits []string) {
 	return commits
 }
 
-// saysNo reports whether err is git answering no to a question.
+// saysNo reports whether err is git answering no to a question. Git gives the same status, with a complaint, when
+// it cannot read a commit.
 func saysNo(err error) bool {
 	failed, ok := errors.AsType[*mirror.GitError](err)
-	return ok && failed.Status == 1
+	return ok && failed.Status == 1 && failed.Stderr == ""
 }
 
 // reachedFrom returns the tips, and the commits to which the new commits alone lead from them.

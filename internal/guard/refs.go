@@ -87,9 +87,11 @@ func openMirror(ctx context.Context, mirrors *mirror.Cache, target Target) (*mir
 		return nil, ErrNoMirrors
 	}
 	g, advert := target.Grant(), target.Advert()
-	format := string(advert.Format)
-	source := mirror.Source{Forge: g.Forge.URL, RepoID: g.Repo.ID, Format: format, Shallow: advert.Shallow}
-	return mirrors.Open(ctx, source)
+	base := g.BaseRepo()
+	return mirrors.Open(ctx, mirror.Source{
+		Forge: g.Forge.URL, RepoID: g.Repo.ID, Format: string(advert.Format), Shallow: advert.Shallow,
+		CloneID: base.ID, Branch: base.DefaultBranch,
+	})
 }
 
 // Warm fetches what the job's first push will be judged against, so that the push need not wait for it.

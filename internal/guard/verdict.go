@@ -79,17 +79,26 @@ func Judge(ctx context.Context, push Push) (*Verdict, error) {
 	if !push.Request.HasPack() {
 		return v, nil
 	}
-	if v.judged, err = newInspection(ctx, push, updates, held, secrets); err != nil {
-		return nil, err
+	err = v.judgePack(ctx, push, held, secrets)
+	if damaged := v.judged; errors.Is(err, ErrDamaged) {
+		// The push is not at fault, so it is judged anew, beside a fresh mirror.
+		defer damaged.spool.Close()
+		damaged.Close()
+		damaged.mirror.Close()
+		push.Pack = io.MultiReader(damaged.spooled(), push.Pack)
+		err = v.judgePack(ctx, push, held, secrets)
 	}
-	if err := v.judgePack(ctx); err != nil {
+	if err != nil {
 		v.Close()
 		return nil, err
 	}
 	return v, nil
 }
 
-func (v *Verdict) judgePack(ctx context.Context) error {
+func (v *Verdict) judgePack(ctx context.Context, push Push, held policy.Holdings, secrets *scan.Secrets) (err error) {
+	if v.judged, err = newInspection(ctx, push, v.action.Updates, held, secrets); err != nil {
+		return err
+	}
 	action, file, err := v.judged.judge(ctx)
 	if err != nil {
 		return v.judged.explain(ctx, err)
@@ -162,6 +171,7 @@ func (v *Verdict) Close() {
 		v.pack.Close()
 	}
 	if v.judged != nil {
+		v.judged.spool.Close()
 		v.judged.Close()
 		v.judged.mirror.Close()
 	}

@@ -183,7 +183,7 @@ func (c *commitReader) fetchFiles(ctx context.Context, ids []string) error {
 		return err
 	}
 	if c.server.Filters {
-		return c.fetch(ctx, c.server.FilesRequest(ids))
+		return c.fetch(ctx, c.server.ObjectsRequest(ids, nil))
 	}
 	return c.fetchCommit(ctx)
 }

@@ -11,6 +11,8 @@
 //	KEY/tips/ID       one empty file for each tip
 //	KEY/first         the size of the first fetch, in bytes
 //	KEY/tmp/N         a quarantine
+//	KEY/part          what has arrived of a fetch; see part.go
+//	NAME.loan         a mirror that borrows the runner's clone, for one process; see loan.go
 package mirror
 
 import (
@@ -19,42 +21,49 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sync/semaphore"
+
+	"jobpass/internal/gitwire"
 )
 
-const (
-	// maxHaves is how many tips a fetch tells upstream about.
-	maxHaves = 256
-	// fetchTime bounds the fetch of a whole repository.
-	fetchTime = time.Hour
-	// lockPoll is the pause between tries for a lock that another holds.
-	lockPoll = 10 * time.Millisecond
-)
+// lockPoll is the pause between tries for a lock that another holds.
+const lockPoll = 10 * time.Millisecond
+
+// folders are those of every mirror.
+var folders = []string{"objects/pack", "refs", "tips", "tmp"}
 
 // A Cache is a folder of mirrors.
 type Cache struct {
 	dir  string
 	size int64
 	log  *slog.Logger
+	// clones is nil unless the process is also the runner's.
+	clones    Clones
+	borrowing *semaphore.Weighted
 
-	ctx     context.Context
-	cancel  context.CancelFunc
-	mu      sync.Mutex
-	closing chan struct{}
-	closed  bool
-	untidy  map[string]bool // the mirrors that grew since the last sweep
-	tidying chan struct{}   // closed when the sweeper stops; nil while there is none
+	ctx       context.Context
+	cancel    context.CancelFunc
+	refreshes sync.WaitGroup
+
+	mu       sync.Mutex
+	closing  chan struct{}
+	closed   bool
+	untidy   map[string]bool             // the mirrors that grew since the last sweep
+	tidying  chan struct{}               // closed when the sweeper stops; nil while there is none
+	verified map[string]map[string]stamp // by mirror, and then by pack
+	// loans are all that were made. loanOf has the current ones, and like distrusted is by the source's key.
+	loans      []*loan
+	loanOf     map[string]*loan
+	distrusted map[string]bool
 }
 
 // NewCache returns the cache in dir, which is made when it is first needed. Past
@@ -62,8 +71,40 @@ type Cache struct {
 func NewCache(dir string, size int64, log *slog.Logger) *Cache {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Cache{
-		dir: dir, size: size, log: log, ctx: ctx, cancel: cancel, closing: make(chan struct{}),
-		untidy: map[string]bool{},
+		dir: dir, size: size, log: log, borrowing: semaphore.NewWeighted(1), ctx: ctx, cancel: cancel,
+		closing: make(chan struct{}), untidy: map[string]bool{}, verified: map[string]map[string]stamp{},
+		loanOf: map[string]*loan{}, distrusted: map[string]bool{},
+	}
+}
+
+// detach starts a refresh, which Close stops and waits for. It reports false if the cache is closed.
+func (c *Cache) detach(work func(context.Context)) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.closed {
+		c.refreshes.Go(func() { work(c.ctx) })
+	}
+	return !c.closed
+}
+
+// Close waits briefly for tidying, stops all work, and gives back what was borrowed.
+func (c *Cache) Close() {
+	c.mu.Lock()
+	if !c.closed {
+		c.closed = true
+		close(c.closing)
+	}
+	tidying, loans := c.tidying, c.loans
+	c.loans = nil
+	c.mu.Unlock()
+	if tidying != nil {
+		defer time.AfterFunc(closeGrace, c.cancel).Stop()
+		<-tidying
+	}
+	c.cancel()
+	c.refreshes.Wait()
+	for _, l := range loans {
+		l.end()
 	}
 }
 
@@ -74,12 +115,29 @@ type Source struct {
 	Format string
 	// Shallow lists the commits at which upstream's own history stops.
 	Shallow []string
+	// CloneID is the repository whose clone may be borrowed, if any: this one, or the upstream that a fork's pushes
+	// are judged against. Branch is its default branch.
+	CloneID, Branch string
 }
 
 func (s Source) key() string {
-	shallow := slices.Sorted(slices.Values(s.Shallow))
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", s.Forge, s.RepoID, s.Format, shallow))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q", s.Forge, s.RepoID, s.Format, sorted(s.Shallow)))
 	return hex.EncodeToString(sum[:16])
+}
+
+func (s Source) idSize() int { return len(gitwire.Format(s.Format).Zero()) / 2 }
+
+// A gitFile is one that never changes. With no text, it must not be there.
+type gitFile struct{ name, text string }
+
+// files returns those of the source's mirror. HEAD is the last.
+func (s Source) files() []gitFile {
+	const config = "[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\nobjectformat = "
+	shallow := ""
+	if len(s.Shallow) > 0 {
+		shallow = strings.Join(sorted(s.Shallow), "\n") + "\n"
+	}
+	return []gitFile{{"config", config + s.Format + "\n"}, {"shallow", shallow}, {"HEAD", "ref: refs/heads/none\n"}}
 }
 
 // A Mirror is one repository's objects. It is not evicted until it is closed.
@@ -87,24 +145,40 @@ type Mirror struct {
 	cache *Cache
 	dir   string
 	lock  *flock.Flock
-	grew  bool
+	// loan is nil unless the mirror started from the runner's clone.
+	loan *loan
+	grew bool
 }
 
-// Open returns the mirror of a source, empty if there was none or it was damaged.
+func (c *Cache) mirrorIn(dir string, l *loan) *Mirror {
+	return &Mirror{cache: c, dir: dir, lock: flock.New(dir + ".lock"), loan: l}
+}
+
+// Open returns the mirror of a source. It is empty if there was none or it was damaged, and no clone can be borrowed.
 func (c *Cache) Open(ctx context.Context, source Source) (*Mirror, error) {
-	dir := filepath.Join(c.dir, source.key())
-	m := &Mirror{cache: c, dir: dir, lock: flock.New(dir + ".lock")}
 	if err := os.MkdirAll(c.dir, 0o700); err != nil {
 		return nil, err
 	}
-	for {
+	if m, err := c.openLoan(ctx, source); m != nil || err != nil {
+		return m, err
+	}
+	m := c.mirrorIn(filepath.Join(c.dir, source.key()), nil)
+	for dropped := false; ; {
 		if _, err := m.lock.TryRLockContext(ctx, lockPoll); err != nil {
 			return nil, err
 		}
 		if m.sound() {
-			now := time.Now()
-			_ = os.Chtimes(dir, now, now) // only the order of eviction depends on it
-			return m, nil
+			err := m.verify(source)
+			if err == nil {
+				now := time.Now()
+				_ = os.Chtimes(m.dir, now, now) // only the order of eviction depends on it
+				return m, nil
+			}
+			if dropped || !isDamage(err) {
+				return nil, errors.Join(fmt.Errorf("the mirror %s: %w", m.dir, err), m.lock.Unlock())
+			}
+			m.drop(err)
+			dropped = true
 		}
 		if err := errors.Join(m.lock.Unlock(), m.create(source)); err != nil {
 			return nil, err
@@ -125,77 +199,40 @@ func (m *Mirror) create(source Source) error {
 	if m.sound() {
 		return nil
 	}
-	err := os.RemoveAll(m.dir)
-	for _, dir := range []string{"objects/pack", "refs", "tips", "tmp"} {
-		err = errors.Join(err, os.MkdirAll(filepath.Join(m.dir, dir), 0o700))
+	return initialize(m.dir, source)
+}
+
+// initialize makes dir an empty mirror.
+func initialize(dir string, source Source) error {
+	err := os.RemoveAll(dir)
+	for _, folder := range folders {
+		err = errors.Join(err, os.MkdirAll(filepath.Join(dir, folder), 0o700))
 	}
-	write := func(name, text string) {
-		if err == nil {
-			err = os.WriteFile(filepath.Join(m.dir, name), []byte(text), 0o600)
+	for _, file := range source.files() {
+		if err == nil && file.text != "" {
+			err = os.WriteFile(filepath.Join(dir, file.name), []byte(file.text), 0o600)
 		}
 	}
-	const config = "[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\nobjectformat = "
-	write("config", config+source.Format+"\n")
-	if len(source.Shallow) > 0 {
-		write("shallow", strings.Join(source.Shallow, "\n")+"\n")
-	}
-	write("HEAD", "ref: refs/heads/none\n")
 	return err
 }
 
 // Close lets the mirror be evicted.
 func (m *Mirror) Close() {
 	_ = m.lock.Unlock() // closing the file releases it in any case
-	if m.grew {
+	// Merging a loan's packs would copy those that it shares.
+	if m.grew && m.loan == nil {
 		m.cache.tidyLater(m.dir)
 	}
 }
 
 // HasTip reports whether the mirror is known to hold all that id reaches.
 func (m *Mirror) HasTip(id string) bool {
+	if m.loan != nil && m.loan.tips[id] {
+		return true
+	}
 	// Touching a tip keeps it among those that are remembered.
 	now := time.Now()
 	return os.Chtimes(filepath.Join(m.dir, "tips", id), now, now) == nil
-}
-
-// A Fetch writes a pack of all that wants reach and haves do not. It is how objects
-// get in without git ever seeing an address or a credential.
-type Fetch func(ctx context.Context, wants, haves []string, pack io.Writer) error
-
-// Sync makes tips of the ids.
-func (m *Mirror) Sync(ctx context.Context, ids []string, fetch Fetch) error {
-	missing := func() []string { return slices.DeleteFunc(slices.Clone(ids), m.HasTip) }
-	if len(missing()) == 0 {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, fetchTime)
-	defer cancel()
-	// One fetch at a time: those who wait usually want what it brings.
-	lock := flock.New(filepath.Join(m.dir, "fetch.lock"))
-	if _, err := lock.TryLockContext(ctx, lockPoll); err != nil {
-		return err
-	}
-	defer lock.Close()
-	wants := slices.Compact(slices.Sorted(slices.Values(missing())))
-	if len(wants) == 0 {
-		return nil
-	}
-	q, err := m.Quarantine(upstreamLimits)
-	if err != nil {
-		return err
-	}
-	defer q.Close()
-	haves := newestFirst(filepath.Join(m.dir, "tips"))
-	haves = haves[:min(len(haves), maxHaves)]
-	pack, err := q.Index(ctx, func(w io.Writer) error { return fetch(ctx, wants, haves, w) })
-	if err != nil {
-		return err
-	}
-	if err := m.Adopt(pack, wants); err != nil || len(haves) > 0 {
-		return err
-	}
-	size, _ := survey(m.dir)
-	return os.WriteFile(filepath.Join(m.dir, "first"), strconv.AppendInt(nil, size, 10), 0o600)
 }
 
 // Adopt moves a pack out of quarantine. With it, the mirror must hold all that the
@@ -218,7 +255,7 @@ func (m *Mirror) Adopt(pack string, tips []string) error {
 // movePack moves a pack durably, so that after a crash no tip is left without its objects.
 func movePack(pack, dir string) error {
 	// Git sees a pack once its index is there.
-	for _, name := range []string{pack, strings.TrimSuffix(pack, ".pack") + ".idx"} {
+	for _, name := range []string{pack, indexOf(pack)} {
 		if err := fsync(name); err != nil {
 			return err
 		}
@@ -237,39 +274,12 @@ func fsync(path string) error {
 	return errors.Join(file.Sync(), file.Close())
 }
 
-// DropIfDamaged finds out whether the mirror is to blame for git's failure: it has
-// lost what one of the tips needs, or a pack that git names is unsound. If so, the
-// next Open starts it afresh. A job can put words in git's mouth, so the complaint
-// only says where to look.
-func (m *Mirror) DropIfDamaged(ctx context.Context, failure *GitError, tips []string) bool {
-	fails := func(input string, args ...string) bool {
-		failed, ok := errors.AsType[*GitError](m.Whole().Git(ctx, strings.NewReader(input), io.Discard, args...))
-		return ok && !failed.OverLimit()
-	}
-	var known strings.Builder
-	for _, id := range tips {
-		if m.HasTip(id) {
-			known.WriteString(id + "\n")
-		}
-	}
-	damaged := fails(known.String(), "rev-list", "--objects", "--quiet", "--no-walk", "--stdin")
-	indexes, _ := fs.Glob(os.DirFS(m.dir), "objects/pack/pack-*.idx")
-	for _, index := range indexes {
-		if !damaged && failure.Says(strings.TrimSuffix(index, "idx")) {
-			damaged = fails("", "verify-pack", index) && exists(filepath.Join(m.dir, index))
-		}
-	}
-	if damaged {
-		m.cache.log.Warn("dropping a damaged mirror", "dir", m.dir)
-		_ = os.Remove(filepath.Join(m.dir, "HEAD")) // another user may have done so
-	}
-	return damaged
-}
-
 // Whole runs git on the mirror's own objects. It needs no Close.
 func (m *Mirror) Whole() *Quarantine {
 	return &Quarantine{mirror: m, dir: filepath.Join(m.dir, "objects"), limits: upstreamLimits}
 }
+
+func sorted(ids []string) []string { return slices.Sorted(slices.Values(ids)) }
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)

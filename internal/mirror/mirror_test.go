@@ -41,7 +41,7 @@ func source(t *testing.T, content string) (string, Fetch) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return testbed.Git(t, repo, "rev-parse", "HEAD"), func(_ context.Context, _, _ []string, w io.Writer) error {
+	return testbed.Git(t, repo, "rev-parse", "HEAD"), func(_ context.Context, _ Request, w io.Writer) error {
 		_, err := w.Write(pack)
 		return err
 	}
@@ -83,7 +83,7 @@ func TestAFailedFetchLeavesNothing(t *testing.T) {
 	defer m.Close()
 	tip, fetch := source(t, "text")
 	cut := errors.New("cut")
-	err := m.Sync(t.Context(), []string{tip}, func(_ context.Context, _, _ []string, w io.Writer) error {
+	err := m.Sync(t.Context(), []string{tip}, func(_ context.Context, _ Request, w io.Writer) error {
 		fmt.Fprint(w, "PACK\x00\x00\x00\x02\x00\x00\x00\x03")
 		return cut
 	})
@@ -149,7 +149,7 @@ func TestMergingSmallPacksLosesNoObject(t *testing.T) {
 	for i := range maxPacks + 1 {
 		content := fmt.Sprint(i)
 		blobs = append(blobs, fmt.Sprintf("%x", sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(content), content))))
-		err := m.Sync(t.Context(), blobs, func(_ context.Context, _, _ []string, w io.Writer) error {
+		err := m.Sync(t.Context(), blobs, func(_ context.Context, _ Request, w io.Writer) error {
 			pack := bytes.NewBuffer(append([]byte("PACK\x00\x00\x00\x02\x00\x00\x00\x01"), 0x30|byte(len(content))))
 			deflater := zlib.NewWriter(pack)
 			fmt.Fprint(deflater, content)

@@ -65,6 +65,8 @@ type GitError struct {
 	Status int
 	// Stderr may quote what a job sent.
 	Stderr string
+	// unaided says that git was given the mirror's objects alone.
+	unaided bool
 }
 
 // Says reports whether git's complaint has any of the phrases.
@@ -143,10 +145,12 @@ func (q *Quarantine) run(ctx context.Context, feed func(io.Writer) error, stdout
 	case errors.As(err, &exit):
 		// Paths are cut to start at the mirror's own folder.
 		complaint := strings.ReplaceAll(strings.TrimSpace(string(stderr.text)), q.mirror.dir+"/", "")
-		return &GitError{Command: args[0], Status: exit.ExitCode(), Stderr: complaint}
+		return &GitError{Command: args[0], Status: exit.ExitCode(), Stderr: complaint, unaided: q.isWhole()}
 	}
 	return err
 }
+
+func (q *Quarantine) isWhole() bool { return q.dir == filepath.Join(q.mirror.dir, "objects") }
 
 func (q *Quarantine) environment() []string {
 	// Relative paths cannot hold the colon that separates alternates.
@@ -157,7 +161,7 @@ func (q *Quarantine) environment() []string {
 		"GIT_ALLOC_LIMIT=" + strconv.FormatInt(q.limits.Memory, 10),
 	}
 	config := settings
-	if objects != "objects" {
+	if !q.isWhole() {
 		// Adopt syncs the few files that leave a quarantine.
 		env = append(env, "GIT_ALTERNATE_OBJECT_DIRECTORIES=objects")
 		config = append([]string{"core.fsync=none"}, config...)

@@ -47,6 +47,7 @@ func (c *Cache) tidy() {
 			return
 		}
 		c.mu.Unlock()
+		c.endStaleLoans()
 		c.evict()
 		for dir := range dirs {
 			if err := c.compact(dir); err != nil && c.ctx.Err() == nil {
@@ -60,24 +61,8 @@ func (c *Cache) tidy() {
 	}
 }
 
-// Close waits briefly for tidying, and then stops it.
-func (c *Cache) Close() {
-	c.mu.Lock()
-	if !c.closed {
-		c.closed = true
-		close(c.closing)
-	}
-	tidying := c.tidying
-	c.mu.Unlock()
-	defer c.cancel()
-	if tidying != nil {
-		defer time.AfterFunc(closeGrace, c.cancel).Stop()
-		<-tidying
-	}
-}
-
 func (c *Cache) compact(dir string) error {
-	m := &Mirror{cache: c, dir: dir, lock: flock.New(dir + ".lock")}
+	m := c.mirrorIn(dir, nil)
 	if locked, err := m.lock.TryRLock(); !locked {
 		return err
 	}
@@ -117,23 +102,38 @@ func (c *Cache) evict() {
 		total += size
 		evict := c.size > 0 && total > c.size && (!latest || overgrown(dir, size))
 		latest = false
-		if !evict && len(litter) == 0 {
-			continue
+		if evict && c.removeIfIdle(dir) {
+			total -= size
+		} else if len(litter) > 0 {
+			c.clearIfIdle(dir, litter...)
 		}
-		lock := flock.New(dir + ".lock")
-		if locked, _ := lock.TryLock(); !locked {
-			continue
-		}
-		if evict {
-			total, litter = total-size, []string{filepath.Join(dir, "HEAD"), dir}
-		}
-		for _, path := range litter {
-			if err := os.RemoveAll(path); err != nil {
-				c.log.Warn("cannot evict from the mirrors", "error", err)
-			}
-		}
-		_ = lock.Unlock()
 	}
+}
+
+// removeIfIdle removes a mirror that nobody is using, and reports whether it did.
+func (c *Cache) removeIfIdle(dir string) bool {
+	if !exists(dir) || !c.clearIfIdle(dir, filepath.Join(dir, "HEAD"), dir) {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.verified, dir)
+	return true
+}
+
+// clearIfIdle removes paths of a mirror that nobody is using, and reports whether nobody was.
+func (c *Cache) clearIfIdle(dir string, paths ...string) bool {
+	lock := flock.New(dir + ".lock")
+	if locked, _ := lock.TryLock(); !locked {
+		return false
+	}
+	defer lock.Close()
+	for _, path := range paths {
+		if err := os.RemoveAll(path); err != nil {
+			c.log.Warn("cannot evict from the mirrors", "error", err)
+		}
+	}
+	return true
 }
 
 // overgrown reports whether a mirror has doubled since its first fetch. It keeps
@@ -141,15 +141,21 @@ func (c *Cache) evict() {
 func overgrown(dir string, size int64) bool {
 	text, _ := os.ReadFile(filepath.Join(dir, "first")) // one that grew by pushes alone has none
 	first, _ := strconv.ParseInt(string(text), 10, 64)
-	return size > 2*first
+	isFirstFetch := first == 0 && exists(filepath.Join(dir, "part"))
+	return size > 2*first && !isFirstFetch
 }
 
-// survey returns the size of a mirror's packs, and the temporary files that, if
-// nobody is using the mirror, a killed process left.
+// survey returns the size of a mirror's packs and of its part, and the temporary files
+// that, if nobody is using the mirror, a killed process left.
 func survey(dir string) (size int64, litter []string) {
 	quarantines, _ := os.ReadDir(filepath.Join(dir, "tmp"))
 	for _, entry := range quarantines {
 		litter = append(litter, filepath.Join(dir, "tmp", entry.Name()))
+	}
+	for _, path := range append(packsIn(filepath.Join(dir, "part", "pack")), filepath.Join(dir, "part", "incoming")) {
+		if info, err := os.Stat(path); err == nil {
+			size += info.Size()
+		}
 	}
 	_ = filepath.WalkDir(filepath.Join(dir, "objects", "pack"), func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {

@@ -31,7 +31,9 @@ type Options struct {
 	MirrorDir string
 	// MirrorSize is the number of bytes past which mirrors are evicted.
 	MirrorSize int64
-	Log        *slog.Logger
+	// Clones, unless nil, are what mirrors start from.
+	Clones mirror.Clones
+	Log    *slog.Logger
 }
 
 // A Filter serves git and Git LFS to jobs.
@@ -62,6 +64,7 @@ func New(o Options) (*Filter, error) {
 			return nil, fmt.Errorf("the folder for mirrors: %w", err)
 		}
 		f.mirrors, f.spoolDir = mirror.NewCache(dir, o.MirrorSize, f.log), dir
+		f.mirrors.Borrow(o.Clones)
 	}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	return f, nil

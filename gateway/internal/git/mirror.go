@@ -81,21 +81,54 @@ type fetchError struct{ error }
 
 // fetcher fetches for the mirror as the job itself would.
 func fetcher(repo *remote.Repo) mirror.Fetch {
-	return func(ctx context.Context, wants, haves []string, pack io.Writer) error {
-		err := repo.Reading(ctx, func(permit *permit.Permit) error {
-			reply, err := ask(ctx, repo, permit, gitwire.UploadPack, "", section(gitwire.PackRequest(wants, haves)))
-			if err != nil {
-				return err
-			}
-			defer reply.Close()
-			if err = gitwire.CopyPack(pack, reply); err == nil {
-				finish(reply)
-			}
-			return err
-		})
-		if err != nil {
+	return func(ctx context.Context, asked mirror.Request, pack io.Writer) error {
+		fetch := fetchTips
+		if asked.Rest {
+			fetch = fetchRest
+		}
+		if err := fetch(ctx, repo, asked, pack); err != nil {
 			return fetchError{err}
 		}
 		return nil
 	}
+}
+
+// fetchTips takes one request, in the version of the protocol that every forge speaks.
+func fetchTips(ctx context.Context, repo *remote.Repo, asked mirror.Request, pack io.Writer) error {
+	request := section(gitwire.PackRequest(asked.Wants, asked.Haves))
+	return askUploadPack(ctx, repo, "", request, func(reply io.Reader) error { return gitwire.CopyPack(pack, reply) })
+}
+
+// fetchRest asks for objects by their ids, as a partial clone does.
+func fetchRest(ctx context.Context, repo *remote.Repo, asked mirror.Request, pack io.Writer) error {
+	var server *gitwire.Server
+	err := askUploadPack(ctx, repo, version2, nil, func(reply io.Reader) (err error) {
+		server, err = gitwire.ReadServer(reply, nil)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if !server.Version2 {
+		return errors.New("the forge does not speak version 2 of git's protocol")
+	}
+	copyPack := func(reply io.Reader) error { return server.CopyPack(pack, reply) }
+	return askUploadPack(ctx, repo, version2, section(server.ObjectsRequest(asked.Wants, asked.Haves)), copyPack)
+}
+
+// askUploadPack has read parse the reply to a request, or the advertisement if that is nil.
+func askUploadPack(
+	ctx context.Context, repo *remote.Repo, protocol string, request *io.SectionReader, read func(io.Reader) error,
+) error {
+	return repo.Reading(ctx, func(permit *permit.Permit) error {
+		reply, err := ask(ctx, repo, permit, gitwire.UploadPack, protocol, request)
+		if err != nil {
+			return err
+		}
+		defer reply.Close()
+		if err = read(reply); err == nil {
+			finish(reply)
+		}
+		return err
+	})
 }

@@ -129,26 +129,6 @@ func TestTheMirrorUsedLongestAgoIsEvicted(t *testing.T) {
 	}
 }
 
-func TestADamagedMirrorIsRebuilt(t *testing.T) {
-	a := newForge(t).working()
-	for name, damage := range map[string]func(string) error{
-		"lost":      os.Remove,
-		"truncated": func(path string) error { return os.WriteFile(path, []byte("PACK"), 0o600) },
-	} {
-		a.commit(files{name: "1"})
-		a.pushes()
-		testbed.Eventually(t, "the push to be kept", func() bool { return len(a.inMirrors("tmp/*")) == 0 })
-		for _, pack := range a.inMirrors("objects/pack/*.pack") {
-			if err := os.Chmod(pack, 0o600); err != nil || damage(pack) != nil {
-				t.Fatal("cannot damage", pack)
-			}
-		}
-		a.commit(files{name: "2"})
-		a.untouched(func() { a.says(a.fails("push", "origin", "HEAD"), "was damaged", "push again") })
-		a.pushes()
-	}
-}
-
 func TestAJobWhoseEarlierTipIsGoneStillPushes(t *testing.T) {
 	a := newForge(t).working()
 	a.job.HoldBranch("agent/work", "1234567890123456789012345678901234567890")
