@@ -111,6 +111,9 @@ type Spec struct {
 	PrivateGit string
 	// TreeAt, if set, is where such a tree is shown, and WorkDir then leads there; see [TreePath].
 	TreeAt string
+	// Shared are files that have other names on the host, by their paths below PrivateGit or else
+	// Workspace. They cannot be changed, linked, removed or renamed, though a folder above one can be moved.
+	Shared []string
 	// Kept are shown, writable, in KeptDir.
 	Kept []KeptFolder
 	// Mounts are host files and folders that are shown read-only at their own

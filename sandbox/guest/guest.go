@@ -215,7 +215,7 @@ func (g *guest) work() error {
 	}
 	var mark *writeMark
 	if len(g.start.Watch) > 0 {
-		mark = markWrites()
+		mark = markWrites(g.start.Unwatched.Strings())
 	}
 	g.report(wire.Event{Starting: true})
 	if g.start.KillAbove > 0 {

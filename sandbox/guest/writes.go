@@ -30,11 +30,13 @@ type writeMark struct {
 	// lastTick is the file system's time at the end of the set-up.
 	lastTick int64
 	taken    time.Time
+	// unwatched are the files whose changes are the host's.
+	unwatched []string
 }
 
 // markWrites returns once any further write gets a later time than all earlier ones.
 // It returns nil if that cannot be had.
-func markWrites() *writeMark {
+func markWrites(unwatched []string) *writeMark {
 	probe, err := os.CreateTemp(sandbox.HomeDir, ".jobpass-")
 	if err != nil {
 		return nil
@@ -49,7 +51,7 @@ func markWrites() *writeMark {
 		err = errors.Join(err, unix.Fstat(int(probe.Fd()), &stat))
 		return stat.Ctim.Nano(), err
 	}
-	mark := &writeMark{taken: time.Now()}
+	mark := &writeMark{taken: time.Now(), unwatched: unwatched}
 	if mark.lastTick, err = fileTime(); err != nil {
 		return nil
 	}
@@ -90,6 +92,9 @@ func (m *writeMark) changed(folder string) bool {
 		var stat unix.Stat_t
 		if err := unix.Lstat(path, &stat); err != nil || stat.Ctim.Nano() <= m.lastTick {
 			return err
+		}
+		if slices.Contains(m.unwatched, path) {
+			return nil
 		}
 		return errors.New("changed")
 	}) != nil

@@ -47,6 +47,8 @@ type Sandbox struct {
 	binds []Bind
 	// pins are the folders above the covers in the workspace, outermost first.
 	pins []Bind
+	// shared are the paths inside of the spec's Shared.
+	shared []string
 	// covered says what kind of file lies under the cover at each path inside.
 	covered map[string]fs.FileMode
 	// placeholders were made in the temporary folders on disk, outermost first.
@@ -146,6 +148,9 @@ func (box *Sandbox) prepare(canMap bool) error {
 		return err
 	}
 	if err := box.cover(); err != nil {
+		return err
+	}
+	if err := box.showShared(); err != nil {
 		return err
 	}
 	if err := box.showTmp(); err != nil {

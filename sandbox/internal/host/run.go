@@ -136,8 +136,8 @@ func (inst *instance) instructions() (_ *wire.Start, err error) {
 	spec := inst.Spec
 	start := &wire.Start{
 		Command: wire.Pack(spec.Command), After: wire.Pack(spec.After), Env: wire.Pack(spec.Env),
-		IfUntouched: wire.Pack(spec.IfUntouched),
-		StartDir:    []byte(spec.StartDir), WorkspaceReadOnly: spec.WorkspaceReadOnly,
+		IfUntouched: wire.Pack(spec.IfUntouched), Unwatched: wire.Pack(inst.shared),
+		StartDir: []byte(spec.StartDir), WorkspaceReadOnly: spec.WorkspaceReadOnly,
 		Path: wire.Pack(spec.Path), Image: spec.Image != "", Listen: spec.Listen,
 		UID: inst.UID, GID: inst.GID, Processes: inst.processRlimit(), OwnKernel: inst.engine.OwnKernel,
 		OwnMemory: inst.engine.OutOfMemoryStatus != 0,

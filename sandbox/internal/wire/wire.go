@@ -61,6 +61,8 @@ type Start struct {
 	// If it does not, IfUntouched runs.
 	Watch       []string
 	IfUntouched Words
+	// Unwatched are files in those that no command can write, and whose times change with their links on the host.
+	Unwatched Words
 	// StartDir is where Command starts, below the workspace.
 	StartDir []byte
 	// WorkspaceReadOnly says that the workspace is not meant to be written.
