@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"jobpass/policy"
-	"jobpass/runner/internal/cache"
 	"jobpass/runner/internal/checkout"
 )
 
@@ -95,7 +94,7 @@ func (j *job) chooseBase(ctx context.Context) (string, error) {
 	if !allowed && (canUseMain || !j.opensPullRequest()) {
 		return main, nil
 	}
-	switch isBranch, err := cache.HasBranch(ctx, j.baseSource(), j.base); {
+	switch isBranch, err := j.baseRefs.hasBranch(ctx, j.base); {
 	case err != nil:
 		return "", fmt.Errorf("cannot list the branches of %s: %w", j.repoName(), err)
 	case !isBranch:

@@ -8,14 +8,12 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
 	"jobpass/internal/gitcmd"
-	"jobpass/internal/secret"
 	"jobpass/runner/internal/cache"
 	"jobpass/sandbox"
 )
@@ -51,7 +49,7 @@ func (j *job) clone(ctx context.Context) ([][]string, error) {
 	if j.Filter != "" {
 		narrow = append(narrow, "--filter="+j.Filter)
 	}
-	if _, err := exec.LookPath("git"); err != nil || narrow != nil {
+	if !j.usesCache() {
 		options := slices.Concat([]string{grant.BaseRemote()}, narrow, []string{"--", grant.Forge.OriginURL(base.Name)})
 		steps := append([][]string{step("clone", options...)}, j.forkSteps(narrow...)...)
 		if ref != "" {
@@ -64,23 +62,22 @@ func (j *job) clone(ctx context.Context) ([][]string, error) {
 		return append(steps, step("checkout")), nil
 	}
 
-	gitDir, last := filepath.Join(j.space.Work(), ".git"), step("checkout")
+	gitName, last := ".git", step("checkout")
 	files := map[string]string{}
 	if j.InPlace {
-		gitDir, last = j.space.Work(), step("adopt")
+		gitName, last = ".", step("adopt")
 		var err error
 		if ref, files, err = j.checkout.HandOver(ctx, j.Request.Repo, j.proposedBase()); err != nil {
 			return nil, fmt.Errorf("cannot read your checkout: %w", err)
 		}
 	}
+	gitDir := filepath.Join(j.space.Work(), gitName)
 	for _, dir := range append(slices.Clip(gitFolders), "refs/remotes/"+grant.BaseRemote()) {
 		if err := os.MkdirAll(filepath.Join(gitDir, dir), 0o755); err != nil {
 			return nil, err
 		}
 	}
-	done := j.sayIfSlow("cloning %s; later jobs start from a cached copy", j.repoName())
-	contents, err := clones(j.StateDir).Copy(ctx, j.baseSource(), filepath.Join(gitDir, "objects", "pack"))
-	done()
+	contents, err := j.borrowPacks(ctx, gitName)
 	if err != nil {
 		return nil, fmt.Errorf("cannot clone %s: %w", j.repoName(), err)
 	}
@@ -104,14 +101,6 @@ func (j *job) clone(ctx context.Context) ([][]string, error) {
 			j.repoName(), base.DefaultBranch)
 	}
 	return append(j.forkSteps(), last), err
-}
-
-// source is the job's repository, as the runner reaches it.
-func (j *job) source() cache.Source {
-	grant := &j.issued.Grant
-	return cache.Source{
-		Key: grant.Forge.URL + " " + grant.Repo.ID, URL: j.issued.GitURL, Pass: secret.New(j.issued.Pass.Reveal()),
-	}
 }
 
 // proposedBase returns the branch on which the job's work must build, and "" if any will do.

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"jobpass/runner/internal/cache"
 	"jobpass/runner/internal/hostpath"
 	"jobpass/runner/internal/snapshot"
 	"jobpass/runner/internal/workspace"
@@ -51,8 +50,6 @@ func isJobs(path, stateDir string) bool {
 	written := []string{workspaces(stateDir).Dir, savedCopies(stateDir).Dir, keptHomes(stateDir).Dir}
 	return path != "" && slices.ContainsFunc(written, within)
 }
-
-func clones(stateDir string) cache.Cache { return cache.Cache{Dir: filepath.Join(stateDir, "clones")} }
 
 // CheckKept says why the job has left nothing, if that is so.
 func CheckKept(stateDir, job string) error {
@@ -126,9 +123,6 @@ func Prune(stateDir string, jobs []string) ([]string, error) {
 	slices.Sort(removed)
 	return slices.Compact(removed), err
 }
-
-// ClearCache removes the cached clones that no run is using.
-func ClearCache(stateDir string) { clones(stateDir).Clear() }
 
 // trimBin holds the bin to its bounds. A failure is left for "jobs prune" to report.
 func (j *job) trimBin() {

@@ -14,6 +14,10 @@ const clipboardNotice = "the job tried to use your clipboard, which no job can; 
 
 // launch runs one sandbox, and notes whether it left work behind. In doubt, it did.
 func (j *job) launch(ctx context.Context, spec *sandbox.Spec) (int, error) {
+	var err error
+	if spec.Shared, err = j.space.GuardShared(); err != nil {
+		return 0, fmt.Errorf("cannot use the workspace: %w", err)
+	}
 	contents, err := j.space.Use()
 	if err != nil {
 		return 0, fmt.Errorf("cannot use the workspace: %w", err)
@@ -26,6 +30,9 @@ func (j *job) launch(ctx context.Context, spec *sandbox.Spec) (int, error) {
 		j.noteLeftover(result)
 	} else {
 		j.space.SetContents(contents)
+		if err != nil && j.signalled == nil && !j.started {
+			err = j.blameCache(err)
+		}
 		err = cmp.Or(j.signalled, err)
 	}
 	j.sayWhatWasStopped(result, spec.Limits)

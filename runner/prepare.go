@@ -39,6 +39,7 @@ func (j *job) prepareFresh(ctx context.Context) (*sandbox.Spec, error) {
 	if err := j.checkPullRequest(); err != nil {
 		return nil, err
 	}
+	j.baseRefs = j.listBase(ctx)
 	base, err := j.chooseBase(ctx)
 	if err != nil {
 		return nil, err

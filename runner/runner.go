@@ -16,7 +16,7 @@
 //	issue.go     get the job from the broker
 //	live.go      keep it alive, and carry its connections to the gateway (expiry.go)
 //	home.go      open the conversations and caches that jobs share (caches.go, stranger.go)
-//	prepare.go   make or reopen the workspace (base.go, clone.go)
+//	prepare.go   make or reopen the workspace (base.go, clone.go, cache.go)
 //	spec.go      describe the sandbox (environment.go, trust.go, carry.go, briefing.go, venv.go, signing.go)
 //	inplace.go   lock, contain and save the user's tree (contain.go, save.go)
 //	control.go   answer the owner's other commands, which find the job by resolve.go
@@ -71,6 +71,7 @@ type job struct {
 	backend  sandbox.Backend
 	issued   *client.Issued
 	space    *workspace.Workspace
+	baseRefs *baseRefs
 	home     keptHome
 	entrance *entrance
 	ports    *publish.Ports

@@ -21,7 +21,7 @@ func TestRunNamesWhatIsWrongWithTheRepository(t *testing.T) {
 	r.Job("echo ran", "--repo", "acme/unknown").Want(125, "acme/unknown").Lacks("ran\n")
 	r.Job("echo ran", "--repo", "other/widgets").Want(125, "no policy", "policy explain").Lacks("ran\n")
 	r.Job("echo ran", "--ttl", "2h").Want(125, "at most 1h").Lacks("ran\n")
-	r.Hub.Fail("GET /info/refs", 100, http.StatusInternalServerError)
+	r.Hub.Fail("/acme/widgets.git/", 100, http.StatusNotFound)
 	r.Job("echo ran").Want(125, "cannot clone acme/widgets").Lacks("ran\n")
 	if len(r.Hub.LiveTokens()) > 0 || len(workspaceNames(r)) > 0 {
 		t.Errorf("left are %d tokens and the workspaces %v", len(r.Hub.LiveTokens()), workspaceNames(r))

@@ -1,6 +1,8 @@
 package cache
 
 import (
+	"cmp"
+	"crypto/rand"
 	"io"
 	"maps"
 	"net/http"
@@ -8,8 +10,8 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -23,9 +25,12 @@ import (
 type origin struct {
 	t        *testing.T
 	dir      string
+	format   string
 	source   Source
 	cache    Cache
 	requests atomic.Int64
+	// intercept, if set, sees each request for a pack, and reports whether it has answered.
+	intercept atomic.Pointer[func(http.ResponseWriter, *http.Request) bool]
 }
 
 func newOrigin(t *testing.T) *origin {
@@ -40,27 +45,66 @@ func newOrigin(t *testing.T) *origin {
 			http.Error(w, "this pass is unknown", http.StatusForbidden)
 			return
 		}
+		isDownload := r.Method == http.MethodPost && r.Header.Get("Git-Protocol") == ""
+		if intercept := o.intercept.Load(); isDownload && intercept != nil && (*intercept)(w, r) {
+			return
+		}
 		backend.ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
-	o.source = Source{Key: "key", URL: server.URL + "/.git", Pass: secret.New("good")}
+	o.source = Source{Key: "key", URL: server.URL + "/.git", Pass: secret.New("good"), DefaultBranch: "main"}
 	return o
 }
 
+func (o *origin) git(args ...string) string { return testbed.Git(o.t, o.dir, args...) }
+
+func (o *origin) list() *Listing {
+	o.t.Helper()
+	listing, err := o.cache.List(o.t.Context(), o.source)
+	if err != nil {
+		o.t.Fatal(err)
+	}
+	return listing
+}
+
+func (o *origin) lend(packs string) (Loan, error) {
+	listing, err := o.cache.List(o.t.Context(), o.source)
+	if err != nil {
+		return Loan{}, err
+	}
+	return o.cache.Lend(o.t.Context(), listing, packs)
+}
+
 // copy returns a new repository that has the cache's packs.
-func (o *origin) copy() (string, Contents) {
+func (o *origin) copy() (string, Loan) {
 	o.t.Helper()
 	dir := testbed.TempDir(o.t)
-	testbed.Git(o.t, dir, "init", "-q", "--bare")
-	contents, err := o.cache.Copy(o.t.Context(), o.source, filepath.Join(dir, "objects", "pack"))
+	testbed.Git(o.t, dir, "init", "-q", "--bare", "--template=", "--object-format="+cmp.Or(o.format, "sha1"))
+	loan, err := o.lend(filepath.Join(dir, "objects", "pack"))
 	if err != nil {
 		o.t.Error(err)
 	}
-	return dir, contents
+	return dir, loan
+}
+
+func (o *origin) manifest() *manifest {
+	o.t.Helper()
+	m, err := readManifest(o.cache.folderOf(o.source.Key))
+	if err != nil {
+		o.t.Fatal(err)
+	}
+	return m
+}
+
+// addLargeFile makes the next pack one that is shared.
+func (o *origin) addLargeFile() {
+	data := make([]byte, 2*minCopied)
+	_, _ = rand.Read(data)
+	testbed.Commit(o.t, o.dir, "Large", testbed.Files{"large": string(data)})
 }
 
 // check fails unless a copy has exactly what the branches and tags reach.
-func (o *origin) check(after string) {
+func (o *origin) check(after string) (dir string) {
 	o.t.Helper()
 	dir, contents := o.copy()
 	refs := testbed.Refs(o.t, o.dir)
@@ -78,12 +122,13 @@ func (o *origin) check(after string) {
 		o.t.Errorf("after %s the copy has the refs %v and %d objects, want %v and %d",
 			after, contents.Refs, len(got), refs, len(want))
 	}
+	return dir
 }
 
 func TestACopyHoldsWhatAFreshCloneWould(t *testing.T) {
 	t.Parallel()
 	o := newOrigin(t)
-	git := func(args ...string) { testbed.Git(t, o.dir, args...) }
+	git := o.git
 	git("switch", "-q", "--detach")
 	testbed.Commit(t, o.dir, "Proposed", testbed.Files{"fork": "1"})
 	git("update-ref", "refs/pull/1/head", "HEAD")
@@ -110,29 +155,28 @@ func TestACopyHoldsWhatAFreshCloneWould(t *testing.T) {
 	o.check("the deletion of everything")
 }
 
-func TestAWarmCopyTakesOneRequestAndSharesNoFile(t *testing.T) {
+func TestAWarmLoanTakesOneRequestAndOutlivesTheCache(t *testing.T) {
 	t.Parallel()
 	o := newOrigin(t)
-	var first sync.WaitGroup
-	for range 3 {
-		first.Go(func() { o.copy() })
-	}
-	first.Wait()
+	o.addLargeFile()
+	o.copy()
 	o.requests.Store(0)
-	dir, _ := o.copy()
+	dir, loan := o.copy()
 	if n := o.requests.Load(); n != 1 {
 		t.Errorf("it took %d requests", n)
 	}
-	packs, _ := filepath.Glob(dir + "/objects/pack/*")
-	for _, pack := range packs {
-		info, err := os.Lstat(pack)
-		if err != nil || !info.Mode().IsRegular() || info.Sys().(*syscall.Stat_t).Nlink != 1 {
-			t.Errorf("%s is shared", pack)
+	files, _ := filepath.Glob(dir + "/objects/pack/*")
+	var linked []string
+	for _, file := range files {
+		if info, err := os.Lstat(file); err != nil || info.Sys().(*syscall.Stat_t).Nlink != 1 {
+			linked = append(linked, filepath.Base(file))
 		}
 	}
-	if len(packs) == 0 {
-		t.Error("there are no packs")
+	if !slices.Equal(linked, loan.Shared) || (len(linked) == 1) != canShare {
+		t.Errorf("of %v, the links are %v, and the loan names %v", files, linked, loan.Shared)
 	}
+	o.cache.Clear()
+	testbed.Git(t, dir, "fsck", o.git("rev-parse", "main"))
 }
 
 func TestAWarmCacheGivesNothingWithoutAPass(t *testing.T) {
@@ -141,7 +185,7 @@ func TestAWarmCacheGivesNothingWithoutAPass(t *testing.T) {
 	o.copy()
 	o.source.Pass = secret.New("ended")
 	packs := testbed.TempDir(t)
-	_, err := o.cache.Copy(t.Context(), o.source, packs)
+	_, err := o.lend(packs)
 	copied, _ := os.ReadDir(packs)
 	if err == nil || !strings.Contains(err.Error(), "this pass is unknown") || len(copied) > 0 {
 		t.Errorf("copied %v, with the error %v", copied, err)
@@ -150,21 +194,6 @@ func TestAWarmCacheGivesNothingWithoutAPass(t *testing.T) {
 	o.requests.Store(0)
 	if o.copy(); o.requests.Load() != 1 {
 		t.Error("the refusal cost the next job its cache")
-	}
-}
-
-func TestADamagedCacheIsReplaced(t *testing.T) {
-	t.Parallel()
-	o := newOrigin(t)
-	o.copy()
-	for _, pattern := range []string{"*/" + manifestFile, "*/bare.git/objects/pack/*.pack"} {
-		files, _ := filepath.Glob(filepath.Join(o.cache.Dir, pattern))
-		if len(files) != 1 || os.Chmod(files[0], 0o600) != nil || os.Truncate(files[0], 5) != nil {
-			t.Fatalf("cannot damage %v", files)
-		}
-		o.check("damage to " + pattern)
-		dir, _ := o.copy()
-		testbed.Git(t, dir, "fsck")
 	}
 }
 
@@ -178,12 +207,7 @@ func TestTheLeastRecentlyUsedGoFirst(t *testing.T) {
 	}
 	o.source.Key = "another"
 	o.copy()
-	packs, _ := listPacks(old[0])
-	var size int64
-	for _, n := range packs {
-		size += n
-	}
-	o.cache.evict(size * 3 / 2)
+	o.cache.evict(total(packsIn(packDir(old[0]))) * 3 / 2)
 	if left, _ := filepath.Glob(o.cache.Dir + "/*"); len(left) != 1 || left[0] == old[0] {
 		t.Errorf("%v is left, and %v was the older", left, old)
 	}
@@ -228,7 +252,7 @@ func TestThePassFollowsNoRedirect(t *testing.T) {
 	}))
 	defer server.Close()
 	o.source.URL = server.URL + "/.git"
-	if _, err := o.cache.Copy(t.Context(), o.source, testbed.TempDir(t)); err == nil || o.requests.Load() > 0 {
+	if _, err := o.lend(testbed.TempDir(t)); err == nil || o.requests.Load() > 0 {
 		t.Errorf("the other server got %d requests, and the error is %v", o.requests.Load(), err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"jobpass/internal/gitcmd"
+	"jobpass/internal/retry"
 )
 
 // git runs the host's git in one repository's folder of the cache.
@@ -23,7 +24,19 @@ func (g git) bare(ctx context.Context, stdin string, args ...string) (string, er
 	return g.run(ctx, stdin, append([]string{"--git-dir=" + bareDir}, args...)...)
 }
 
+// run marks a failure that may pass.
 func (g git) run(ctx context.Context, stdin string, args ...string) (string, error) {
+	out, err := gitcmd.Output(g.command(ctx, args...), stdin)
+	switch {
+	case err == nil:
+		return out, nil
+	case ctx.Err() != nil:
+		return "", context.Cause(ctx)
+	}
+	return "", retry.Git(fmt.Errorf("git: %w", err), err.Error())
+}
+
+func (g git) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, "git", args...)
 	cmd.Dir, cmd.Env = g.dir, g.environment()
 	// A git that outlives a killed run holds the lock until it stops writing.
@@ -31,14 +44,7 @@ func (g git) run(ctx context.Context, stdin string, args ...string) (string, err
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second
-	out, err := gitcmd.Output(cmd, stdin)
-	switch {
-	case err == nil:
-		return out, nil
-	case ctx.Err() != nil:
-		return "", context.Cause(ctx)
-	}
-	return "", fmt.Errorf("git: %w", err)
+	return cmd
 }
 
 // environment gives git none of the user's settings, and the pass where "ps" does
@@ -64,8 +70,6 @@ func (g git) environment() []string {
 		{"http.extraHeader", "Authorization: Bearer " + g.src.Pass.Reveal()},
 		{"http.followRedirects", "false"},
 		{"core.hooksPath", os.DevNull},
-		// Every object must be in a pack, since only packs are copied.
-		{"fetch.unpackLimit", "1"},
 		{"gc.auto", "0"},
 		{"maintenance.auto", "false"},
 	}

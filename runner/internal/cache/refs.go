@@ -6,40 +6,79 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net/http"
 	"strconv"
 	"strings"
+	"time"
+
+	"jobpass/internal/gitwire"
 )
 
 // maxRefList bounds a list of refs, which is enough for about two million.
 const maxRefList = 256 << 20
+
+// A Listing is the forge's answer to one job, and so the proof that the job may read the repository.
+type Listing struct {
+	// Refs maps the full name of each branch and tag to its object.
+	Refs map[string]string
+
+	source Source
+	// format is empty if nothing shows it, as in an empty repository.
+	format string
+	asked  time.Time
+	// known is the manifest that was there by then, if one was.
+	known *manifest
+}
+
+// List asks for the repository's refs. A failure that may pass is marked for package retry.
+func (c Cache) List(ctx context.Context, src Source) (*Listing, error) {
+	listing := &Listing{source: src}
+	if m, err := readManifest(c.folderOf(src.Key)); err == nil {
+		listing.known, listing.format = m, m.Format
+	}
+	listing.asked = time.Now()
+	var err error
+	if listing.Refs, err = listRefs(ctx, src, listing.format); err != nil {
+		// Git speaks the other formats and protocols too, and words a failure for a person.
+		listed, err := git{dir: "/", src: src}.run(ctx, "", "ls-remote", "--refs", "--heads", "--tags", "--", src.URL)
+		if err != nil {
+			return nil, err
+		}
+		listing.Refs = refsIn(listed)
+	}
+	for _, id := range listing.Refs {
+		listing.format = "sha1"
+		if len(id) == len(gitwire.SHA256.Zero()) {
+			listing.format = "sha256"
+		}
+	}
+	return listing, nil
+}
+
+// refsIn reads lines of an id, a tab and a name.
+func refsIn(listed string) map[string]string {
+	refs := map[string]string{}
+	for line := range strings.Lines(listed) {
+		id, name, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "\t")
+		refs[name] = id
+	}
+	return refs
+}
 
 // listRefs asks for the branches and tags in one request of git's protocol version
 // 2, where "git ls-remote" takes two requests and three processes.
 func listRefs(ctx context.Context, src Source, format string) (map[string]string, error) {
 	packet := func(line string) string { return fmt.Sprintf("%04x%s\n", len(line)+5, line) }
 	body := packet("command=ls-refs")
-	if format != "sha1" {
+	if format == "sha256" {
 		body += packet("object-format=" + format)
 	}
 	body += "0001" + packet("ref-prefix refs/heads/") + packet("ref-prefix refs/tags/") + "0000"
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, src.URL+"/git-upload-pack", strings.NewReader(body))
+	reply, err := src.post(ctx, "version=2", []byte(body))
 	if err != nil {
 		return nil, err
 	}
-	req.Header.Set("Authorization", "Bearer "+src.Pass.Reveal())
-	req.Header.Set("Content-Type", "application/x-git-upload-pack-request")
-	req.Header.Set("Git-Protocol", "version=2")
-	req.Close = true
-	resp, err := http.DefaultTransport.RoundTrip(req)
-	if err != nil {
-		return nil, err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return nil, errors.New(resp.Status)
-	}
-	return parseRefs(io.LimitReader(resp.Body, maxRefList))
+	defer reply.Close()
+	return parseRefs(io.LimitReader(reply, maxRefList))
 }
 
 // parseRefs reads "ID NAME" packets up to a flush.
@@ -63,7 +102,9 @@ func parseRefs(body io.Reader) (map[string]string, error) {
 			return nil, err
 		}
 		id, name, _ := strings.Cut(strings.TrimSuffix(string(line), "\n"), " ")
-		if isID := len(id) == 40 || len(id) == 64; !isID || name == "" {
+		// The name becomes the rest of a line in a workspace's list of refs.
+		isBlank := func(r rune) bool { return r <= ' ' }
+		if !gitwire.IsID(id) || name == "" || strings.ContainsFunc(name, isBlank) {
 			return nil, errors.New("not a ref")
 		}
 		// A server may send more than was asked for.

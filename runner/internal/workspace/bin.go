@@ -28,8 +28,15 @@ func (s Store) TrimBin(limits BinLimits) error {
 	})
 	slices.SortFunc(bin, func(a, b Kept) int { return b.Since.Compare(a.Since) })
 	var total int64
+	counted := map[uint64]bool{}
 	for newer, kept := range bin {
 		total += kept.Size
+		// The bin may be all that keeps a shared file, so each counts once.
+		for _, file := range kept.Shared {
+			if !counted[file.Inode] {
+				total, counted[file.Inode] = total+file.Size, true
+			}
+		}
 		tooOld := limits.Age > 0 && time.Since(kept.Since) > limits.Age
 		noRoom := newer > 0 && (total > limits.Size || newer >= limits.Count)
 		if tooOld || noRoom {

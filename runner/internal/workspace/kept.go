@@ -20,7 +20,7 @@ const contentsFile = "jobpass-contents.json"
 type Contents struct {
 	// InBin means that it holds no work, so that TrimBin may remove it.
 	InBin bool `json:"in_bin,omitzero"`
-	// Size is its bytes on disk.
+	// Size is its bytes on disk, without the files that it shares.
 	Size int64 `json:"size,omitzero"`
 	// Reason says why one that is not in the bin was kept.
 	Reason string `json:"reason,omitzero"`
@@ -69,7 +69,7 @@ func (w *Workspace) KeepWork(reason string) {
 
 // MoveToBin lets go of a workspace that holds no work.
 func (w *Workspace) MoveToBin() {
-	w.SetContents(Contents{InBin: true, Size: folder.Size(w.Dir)})
+	w.SetContents(Contents{InBin: true, Size: w.size()})
 	w.Keep()
 }
 
@@ -80,7 +80,8 @@ func (s Store) List() ([]Kept, error) {
 	err := s.each(func(w *Workspace) error {
 		if kept, ok := w.describe(); ok && !folder.Busy(w.Dir) {
 			if !kept.InBin {
-				kept.Size = folder.Size(w.Dir)
+				w.Record = kept.Record
+				kept.Size = w.size()
 			}
 			list = append(list, kept)
 		}

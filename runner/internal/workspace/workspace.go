@@ -52,6 +52,8 @@ type Record struct {
 	Stranger bool `json:"stranger,omitzero"`
 	// Created is when the first job began, in Unix seconds, or zero if that is not known.
 	Created int64 `json:"created,omitzero"`
+	// Shared are the files that no sandbox may write; see [Workspace.GuardShared].
+	Shared []SharedFile `json:"shared,omitzero"`
 }
 
 // A Workspace is held by one run at a time.

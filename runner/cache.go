@@ -1,0 +1,119 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"os/exec"
+	"path/filepath"
+	"sync"
+
+	"jobpass/internal/retry"
+	"jobpass/internal/secret"
+	"jobpass/runner/internal/cache"
+)
+
+func clones(stateDir string) cache.Cache { return cache.Cache{Dir: filepath.Join(stateDir, "clones")} }
+
+// ClearCache removes the cached clones that no run is refreshing. Workspaces keep what they have borrowed.
+func ClearCache(stateDir string) { clones(stateDir).Clear() }
+
+// CloneContents describe a repository in the cache of clones.
+type CloneContents = cache.Contents
+
+// LendClone links the cached packs of a repository into packDir, for a program of the host's that
+// only reads them. The key is the forge's URL, a space, and the repository's id. It asks no server,
+// waits for a download that is under way, and fails if the cache lacks the repository.
+func LendClone(ctx context.Context, stateDir, key, packDir string) (CloneContents, error) {
+	return clones(stateDir).Link(ctx, key, packDir)
+}
+
+// DiscardClone has the next job download a repository anew, whose packs were found to be damaged.
+func DiscardClone(stateDir, key string) { clones(stateDir).Discard(key) }
+
+// source is the job's repository, as the runner reaches it.
+func (j *job) source() cache.Source {
+	grant := &j.issued.Grant
+	return cache.Source{
+		Key: grant.Forge.URL + " " + grant.Repo.ID, URL: j.issued.GitURL, Pass: secret.New(j.issued.Pass.Reveal()),
+		DefaultBranch: grant.BaseRepo().DefaultBranch,
+	}
+}
+
+// usesCache is false where the sandbox must clone for itself.
+func (j *job) usesCache() bool {
+	_, missing := exec.LookPath("git")
+	return missing == nil && j.Depth <= 0 && j.Filter == ""
+}
+
+// baseRefs are those of the repository that has the job's bases. The steps of a start share one request for them.
+type baseRefs struct {
+	ask   func() (*cache.Listing, error)
+	get   func() (*cache.Listing, error)
+	forge retry.Waiter
+}
+
+// listBase sends that request at once if it is sure to be needed, so that it passes while the workspace is made.
+func (j *job) listBase(ctx context.Context) *baseRefs {
+	store, source := clones(j.StateDir), j.baseSource()
+	refs := &baseRefs{forge: retry.Waiter{For: "the forge", Say: j.sayf}}
+	refs.ask = func() (*cache.Listing, error) { return store.List(ctx, source) }
+	refs.get = sync.OnceValues(refs.ask)
+	if get := refs.get; j.usesCache() {
+		go func() { _, _ = get() }() // The step that needs the answer gets the error too.
+	}
+	return refs
+}
+
+// use runs a step with the refs, and after a hiccup runs it again with new ones.
+func (b *baseRefs) use(ctx context.Context, step func(*cache.Listing) error) error {
+	return b.forge.Do(ctx, func() error {
+		listing, err := b.get()
+		if err == nil {
+			err = step(listing)
+		}
+		if err != nil {
+			b.get = sync.OnceValues(b.ask)
+		}
+		return err
+	})
+}
+
+func (b *baseRefs) hasBranch(ctx context.Context, branch string) (has bool, err error) {
+	err = b.use(ctx, func(listing *cache.Listing) error {
+		has = listing.Refs["refs/heads/"+branch] != ""
+		return nil
+	})
+	return has, err
+}
+
+// borrowPacks fills the git folder, which is at that path below the workspace's own, from the cache.
+func (j *job) borrowPacks(ctx context.Context, gitDir string) (cache.Contents, error) {
+	defer j.sayIfSlow("cloning %s; later jobs start from a cached copy", j.repoName())()
+	packs := filepath.Join(gitDir, "objects", "pack")
+	var loan cache.Loan
+	err := j.baseRefs.use(ctx, func(listing *cache.Listing) (err error) {
+		loan, err = clones(j.StateDir).Lend(ctx, listing, filepath.Join(j.space.Work(), packs))
+		return err
+	})
+	if err != nil {
+		return cache.Contents{}, err
+	}
+	for _, name := range loan.Shared {
+		if err := j.space.Share(filepath.Join(packs, name)); err != nil {
+			return cache.Contents{}, err
+		}
+	}
+	return loan.Contents, nil
+}
+
+// blameCache is for a sandbox that failed before its command. A disk can spoil a large pack
+// and leave its time alone, and then git is the first to notice.
+func (j *job) blameCache(failure error) error {
+	store, key := clones(j.StateDir), j.baseSource().Key
+	if j.Request.Resume != "" || !j.usesCache() || !store.Damaged(key) {
+		return failure
+	}
+	store.Discard(key)
+	return fmt.Errorf("the cached clone of %s was damaged, and is now discarded; run the job again (%w)",
+		j.repoName(), failure)
+}
