@@ -13,8 +13,6 @@ import (
 const (
 	// maxConnections leaves out tunnels, which the gateway limits for each job.
 	maxConnections = 30_000
-	// Past crowdedConnections no job starts, which leaves the rest to the live ones.
-	crowdedConnections = 27_000
 	// maxUntrusted is how many connections may be open for nobody whom the broker trusts.
 	maxUntrusted = 1024
 	// untrustedGrace is how long after its arrival one of them can be closed for another.
@@ -35,8 +33,9 @@ type connLimiter struct {
 	conns map[net.Conn]*conn
 	// untrusted is a list of *conn, the oldest first.
 	untrusted list.List
-	// crowded is called for each connection past crowdedConnections.
-	crowded func()
+	// crowded is called for each connection past crowdedAt.
+	crowdedAt int
+	crowded   func()
 }
 
 // A conn is one connection to the server, until it closes or becomes a tunnel.
@@ -88,7 +87,7 @@ func (l *connLimiter) accept(ctx context.Context, accepted net.Conn) context.Con
 			l.mu.Lock()
 		}
 	}
-	if len(l.conns) >= crowdedConnections {
+	if len(l.conns) >= l.crowdedAt {
 		l.crowded()
 	}
 	if len(l.conns) >= maxConnections {

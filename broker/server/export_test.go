@@ -43,9 +43,7 @@ func (s *Server) SetMaxUntrusted(size int) {
 func (s *Server) Crowd() {
 	s.conns.mu.Lock()
 	defer s.conns.mu.Unlock()
-	for range crowdedConnections {
-		s.conns.conns[new(net.TCPConn)] = nil
-	}
+	s.conns.crowdedAt = 0
 }
 
 // ServeOn serves one request as if it had come on a new connection.

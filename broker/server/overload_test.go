@@ -1,11 +1,17 @@
 package server_test
 
 import (
+	"context"
+	"net"
 	"net/http"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
+	"jobpass/broker"
 	. "jobpass/broker/internal/brokertest"
+	"jobpass/broker/server"
 	"jobpass/client"
 	"jobpass/internal/testbed"
 	"jobpass/policy"
@@ -22,4 +28,28 @@ func TestTheLastConnectionsAreKeptForLiveJobs(t *testing.T) {
 	Want(t, "/readyz", status("GET /readyz", ""), http.StatusServiceUnavailable)
 	Want(t, "a heartbeat", status("POST /v1/jobs/"+job.ID+"/heartbeat", job.Handle.Reveal()), http.StatusNoContent)
 	Want(t, "an end", status("DELETE /v1/jobs/"+job.ID, job.Handle.Reveal()), http.StatusOK)
+}
+
+// A fullListener is that of a process with no descriptor left.
+type fullListener struct{ net.Listener }
+
+func (fullListener) Accept() (net.Conn, error) { return nil, &net.OpError{Err: syscall.EMFILE} }
+
+func TestRunningOutOfDescriptorsIsOverload(t *testing.T) {
+	t.Parallel()
+	s := NewFixture(t)
+	b, err := broker.Open(t.Context(), s.Options(Setup{}))
+	s.Must(err)
+	defer b.Close()
+	full, err := server.New(b)
+	s.Must(err)
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	s.Must(err)
+	ctx, cancel := context.WithCancel(t.Context())
+	served := make(chan error)
+	go func() { served <- full.Serve(ctx, fullListener{listener}) }()
+	testbed.Eventually(t, "overload", func() bool { return b.CheckLoad() != nil })
+	Want(t, "the log has the cause", strings.Contains(s.Log.String(), "raise its limit"), true)
+	cancel()
+	s.Must(<-served)
 }

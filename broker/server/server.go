@@ -56,10 +56,10 @@ func New(b *broker.Broker) (_ *Server, err error) {
 	log, counters := b.Telemetry()
 	s := &Server{
 		broker: b, log: log, metrics: newMetrics(b, counters),
-		conns:   connLimiter{size: maxUntrusted, conns: map[net.Conn]*conn{}},
+		conns:   connLimiter{size: maxUntrusted, crowdedAt: crowdedAt(), conns: map[net.Conn]*conn{}},
 		readers: concurrency.NewLimit(maxReaders, "reads of the record"),
 	}
-	s.conns.crowded = func() { b.NoteOverload("the server is near its limit of connections") }
+	s.conns.crowded = func() { b.NoteOverload("the server is near its limit of connections or open files") }
 	if s.gateway, err = b.StartGateway(passes{b}); err != nil {
 		return nil, err
 	}
@@ -105,6 +105,7 @@ func (p passes) Lookup(ctx context.Context, pass string) (*permit.Job, error) {
 // When ctx ends it takes no more requests, and returns once those under way have
 // finished or two minutes have passed.
 func (s *Server) Serve(ctx context.Context, listener net.Listener) error {
+	listener = watchedListener{listener, s.broker.NoteOverload}
 	if s.broker.Certificate() != nil {
 		listener = tls.NewListener(listener, &tls.Config{
 			MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"},

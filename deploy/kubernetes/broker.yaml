@@ -33,8 +33,9 @@ spec:
             - {name: https, containerPort: 8470}
             - {name: metrics, containerPort: 9470}
           # A replica that is cut off from the database is not ready, but it is alive.
+          # Overload can hit every replica at once, and a Service with no ready pod takes no heartbeat.
           readinessProbe:
-            httpGet: {path: /readyz, port: https, scheme: HTTPS}
+            httpGet: {path: "/readyz?exclude=overload", port: https, scheme: HTTPS}
             periodSeconds: 2
           livenessProbe:
             httpGet: {path: /healthz, port: https, scheme: HTTPS}

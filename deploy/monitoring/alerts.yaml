@@ -21,6 +21,12 @@ groups:
         labels: {severity: page}
         annotations: {summary: "A disk is full or the store takes no writes, so no job starts or pushes."}
 
+      - alert: JobpassOverloaded
+        expr: increase(jobpass_shed_jobs_total[5m]) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations: {summary: A broker keeps refusing new jobs for overload.}
+
       - alert: JobpassRevocationsStuck
         expr: jobpass_oldest_pending_revocation_seconds > 300
         for: 1m

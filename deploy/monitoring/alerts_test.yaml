@@ -7,6 +7,7 @@ tests:
       - {series: 'up{job="jobpass"}', values: 1x60}
       - {series: jobpass_store_up, values: 1x60}
       - {series: jobpass_writable, values: 1x60}
+      - {series: jobpass_shed_jobs_total, values: 0x20 40x40}
       - {series: jobpass_oldest_pending_revocation_seconds, values: 20x60}
       - {series: jobpass_vault_up, values: 1x60}
       - {series: jobpass_vault_last_request_ok, values: 1x60}
@@ -27,6 +28,7 @@ tests:
       - {series: 'up{job="jobpass"}', values: 0x60}
       - {series: jobpass_store_up, values: 0x60}
       - {series: jobpass_writable, values: 0x60}
+      - {series: jobpass_shed_jobs_total, values: 0+9x60}
       - {series: jobpass_oldest_pending_revocation_seconds, values: 0+60x60}
       - {series: 'jobpass_vault_up{instance="1"}', values: 0x60}
       - {series: 'jobpass_vault_up{instance="2"}', values: 1x60}
@@ -45,6 +47,7 @@ tests:
           - {labels: '{alertname="JobpassDown"}', value: 1}
           - {labels: '{alertname="JobpassStoreDown"}', value: 1}
           - {labels: '{alertname="JobpassCannotWrite"}', value: 1}
+          - {labels: '{alertname="JobpassOverloaded"}', value: 1}
           - {labels: '{alertname="JobpassRevocationsStuck"}', value: 1}
           - {labels: '{alertname="JobpassVaultDown"}', value: 1}
           - {labels: '{alertname="JobpassVaultRefuses"}', value: 1}

@@ -44,7 +44,7 @@ func HAProxy(t testing.TB, one, two string) *Balancer {
 	t.Helper()
 	b := newBalancer(t)
 	// The example's number of connections needs more open files than a test may have.
-	settings := strings.Replace(example(t, "haproxy.cfg"), "maxconn 8000", "maxconn 200", 1)
+	settings := strings.Replace(example(t, "haproxy.cfg"), "maxconn 40000", "maxconn 200", 1)
 	WriteFiles(t, b.dir, Files{"haproxy.cfg": b.localize(settings, one, two)})
 	return b.start(t, Tool(t, "haproxy"), "-db", "-f", b.dir+"/haproxy.cfg")
 }
