@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"jobpass/internal/filelock"
 	"jobpass/internal/suspend"
 )
 
@@ -21,9 +22,8 @@ const (
 var errKeptLocked = errors.New("another jobpass keeps it locked; if that one is suspended, resume or end it")
 
 // turns lets the processes that share a file have it one after another, by a lock on its
-// folder. They sleep in the kernel meanwhile, which also frees the lock of one that is
-// killed. bbolt has a lock of its own, but polls it, and cannot tell a turn from a server
-// that never lets go.
+// folder. bbolt has a lock of its own, but polls it, and cannot tell a turn from a server that
+// never lets go.
 type turns struct {
 	folder string
 	// inLine is full while this process has the lock or waits for it, so only one thread ever waits.
@@ -83,22 +83,11 @@ func (t *turns) lock(ctx context.Context) (turn, error) {
 		return turn{}, err
 	}
 	mine := turn{lock: folder}
-	if err = flock(folder, syscall.LOCK_EX|syscall.LOCK_NB); errors.Is(err, syscall.EWOULDBLOCK) {
-		locked := make(chan error, 1)
-		go func() { locked <- flock(folder, syscall.LOCK_EX) }()
-		select {
-		case err = <-locked:
-		case <-ctx.Done():
-			// The system call cannot be withdrawn, so the turn is given up when it comes.
-			go func() { <-locked; t.leave(mine) }()
-			return turn{}, ctx.Err()
-		}
+	err = filelock.WaitOr(ctx, folder, syscall.LOCK_EX, func() { t.leave(mine) })
+	if err != nil && ctx.Err() == nil {
+		err = fmt.Errorf("its folder cannot be locked: %w; use a state folder on a local disk", err)
 	}
-	if err != nil {
-		t.leave(mine)
-		return turn{}, fmt.Errorf("its folder cannot be locked: %w; use a state folder on a local disk", err)
-	}
-	return mine, nil
+	return mine, err
 }
 
 func (t *turns) finish(mine turn) {
@@ -113,16 +102,6 @@ func (t *turns) finish(mine turn) {
 }
 
 func (t *turns) leave(mine turn) {
-	// Closing alone would not do, since a child that is being started shares the descriptor.
-	_ = flock(mine.lock, syscall.LOCK_UN)
-	mine.lock.Close()
+	filelock.Release(mine.lock)
 	<-t.inLine
-}
-
-func flock(file *os.File, how int) error {
-	for {
-		if err := syscall.Flock(int(file.Fd()), how); !errors.Is(err, syscall.EINTR) {
-			return err
-		}
-	}
 }

@@ -9,7 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
-	"time"
+
+	"jobpass/internal/filelock"
 )
 
 // ErrBusy means that another process holds the lock.
@@ -24,12 +25,10 @@ const (
 	Exclusive Mode = syscall.LOCK_EX
 )
 
-const pollInterval = 5 * time.Millisecond
-
 // TryLock locks dir itself, until the file is closed by every process that has it.
 // The kernel lets go after kill -9, which is how a dead run's folder is recognised.
 func TryLock(dir string, mode Mode) (*os.File, error) {
-	lock, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
+	lock, err := openDir(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +39,15 @@ func TryLock(dir string, mode Mode) (*os.File, error) {
 		}
 		return nil, &fs.PathError{Op: "lock", Path: dir, Err: err}
 	}
-	// The last holder may have removed or renamed the folder since it was opened.
+	return stillNamed(lock, dir)
+}
+
+func openDir(dir string) (*os.File, error) {
+	return os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
+}
+
+// stillNamed returns the lock, unless the last holder has removed or renamed the folder since it was opened.
+func stillNamed(lock *os.File, dir string) (*os.File, error) {
 	held, err1 := lock.Stat()
 	named, err2 := os.Lstat(dir)
 	if err1 != nil || err2 != nil || !os.SameFile(held, named) {
@@ -65,16 +72,25 @@ func Lock(ctx context.Context, dir string, mode Mode) (*os.File, error) {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
-		lock, err := TryLock(dir, mode)
-		if !errors.Is(err, ErrBusy) && !errors.Is(err, fs.ErrNotExist) {
+		lock, err := waitFor(ctx, dir, mode)
+		if !errors.Is(err, fs.ErrNotExist) {
 			return lock, err
 		}
-		select {
-		case <-ctx.Done():
+		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
-		case <-time.After(pollInterval):
 		}
 	}
+}
+
+func waitFor(ctx context.Context, dir string, mode Mode) (*os.File, error) {
+	lock, err := openDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := filelock.Wait(ctx, lock, int(mode)); err != nil {
+		return nil, err
+	}
+	return stillNamed(lock, dir)
 }
 
 // Size returns the bytes that dir takes on disk, following no link. It leaves out what
