@@ -28,6 +28,7 @@ import (
 	"jobpass/broker/internal/telemetry"
 	"jobpass/broker/permit"
 	"jobpass/gateway"
+	"jobpass/internal/bodymem"
 	"jobpass/internal/config"
 	"jobpass/internal/mirror"
 	"jobpass/internal/scan"
@@ -140,6 +141,7 @@ func start(ctx context.Context, opts Options, embedded bool) (_ *Broker, err err
 	b.permits = &permit.Options{
 		Store: b.store, Embedded: embedded, Observer: observer{b}, Work: &b.work, Log: b.log, Now: b.Now,
 		Mirrors: mirror.NewCache(b.mirrorDir(), int64(s.MirrorSize), b.log.Logger),
+		Memory:  bodymem.NewPool(b.log.Failures),
 	}
 	if err := b.recordSettings(ctx, s); err != nil {
 		return nil, err

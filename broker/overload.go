@@ -46,9 +46,9 @@ func (b *Broker) NoteOverload(cause string) {
 	}
 }
 
-// CheckLoad returns ErrOverloaded during a spell of overload.
+// CheckLoad returns ErrOverloaded during a spell of overload, and while requests go without memory for their bodies.
 func (b *Broker) CheckLoad() error {
-	if b.overload.seenWithin(overloadMemory) {
+	if b.overload.seenWithin(overloadMemory) || b.permits.Memory.Overloaded() {
 		return ErrOverloaded
 	}
 	return nil

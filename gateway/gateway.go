@@ -41,6 +41,9 @@ type Jobs interface {
 // tunnelProtocol is the Upgrade token of GET /tunnel.
 const tunnelProtocol = "jobpass-proxy"
 
+// streamWindow is how much of a body an HTTP/2 client may send before a filter reads it.
+const streamWindow = 256 << 10
+
 // Options configure a Gateway.
 type Options struct {
 	Jobs Jobs
@@ -88,7 +91,11 @@ func New(opts Options) (*Gateway, error) {
 		states: map[*permit.Job]*jobState{},
 	}
 	g.closed, g.close = context.WithCancel(context.Background())
-	http2 := &http.HTTP2Config{MaxConcurrentStreams: maxStreams, WriteByteTimeout: stallTimeout}
+	http2 := &http.HTTP2Config{
+		MaxConcurrentStreams: maxStreams, WriteByteTimeout: stallTimeout,
+		// Bodies that wait for memory must not use up the window of one that has it, or neither would ever arrive.
+		MaxReceiveBufferPerStream: streamWindow, MaxReceiveBufferPerConnection: maxStreams * streamWindow,
+	}
 	g.inner = &http.Server{
 		Handler:                      http.HandlerFunc(g.serveBound),
 		ConnContext:                  withBoundConn,

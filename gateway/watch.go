@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"jobpass/gateway/internal/egressfilter"
+	"jobpass/internal/bodymem"
 )
 
 // stallTimeout is how long a client may send no byte of a body, or take no piece
@@ -28,7 +29,7 @@ func (req *request) watch(w http.ResponseWriter, r *http.Request, filter http.Ha
 	defer d.detach()
 	defer req.atEnd(d.abort)()
 
-	r = r.WithContext(ctx)
+	r = r.WithContext(bodymem.WithAbort(ctx, d.abort))
 	if r.ContentLength != 0 {
 		r.Body = &watchedBody{r.Body, d.timer(req.stall)}
 	}

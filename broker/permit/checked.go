@@ -18,9 +18,8 @@ const (
 	maxLockedFile = 8 << 30
 	// maxFileInMemory is the size up to which a file waits for its check in memory, and not on disk.
 	maxFileInMemory = 512 << 10
-	// maxFilesOnDisk and maxIndexPages are how many of each one job has held back at once. Further ones wait.
+	// maxFilesOnDisk is how many larger files and index pages one job has held back at once. Further ones wait.
 	maxFilesOnDisk = 8
-	maxIndexPages  = 8
 )
 
 // checkFile reads a locked file to its end, and returns it only if it has the lock's hash.
@@ -39,11 +38,16 @@ func (p *Permit) checkFile(ctx context.Context, action policy.Egress, resp *http
 
 // holdBack keeps all of a body until release is called.
 func (p *Permit) holdBack(ctx context.Context, body io.Reader) (_ *io.SectionReader, release func(), err error) {
-	start, err := io.ReadAll(io.LimitReader(body, maxFileInMemory+1))
-	if err != nil || len(start) <= maxFileInMemory {
-		return io.NewSectionReader(bytes.NewReader(start), 0, int64(len(start))), func() {}, err
-	}
 	j := p.job
+	hold := j.Memory().Hold(ctx, maxFileInMemory)
+	start, err := io.ReadAll(hold.Reader(io.LimitReader(body, maxFileInMemory+1)))
+	if err == nil && len(start) <= maxFileInMemory {
+		return io.NewSectionReader(bytes.NewReader(start), 0, int64(len(start))), hold.Release, nil
+	}
+	defer hold.Release()
+	if err != nil {
+		return nil, nil, err
+	}
 	if err := j.lock().filesOnDisk.Acquire(ctx, 1); err != nil {
 		return nil, nil, err
 	}

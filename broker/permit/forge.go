@@ -50,6 +50,11 @@ func (p *Permit) sendToForge(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	if route.Kind == policy.RouteBatch && resp.StatusCode/100 == 2 {
+		if err := p.noteBatch(r.Context(), resp); err != nil {
+			return nil, err
+		}
+	}
 	p.learnFrom(resp, route, r, name)
 	return resp, nil
 }
@@ -135,10 +140,6 @@ func (p *Permit) learnFrom(resp *http.Response, route policy.ForgeRoute, r *http
 	case policy.RouteRefs:
 		if succeeded {
 			p.readRefs(resp)
-		}
-	case policy.RouteBatch:
-		if succeeded {
-			p.noteBatch(resp)
 		}
 	case policy.RouteWrite, policy.RoutePush:
 		if resp.StatusCode/100 == 3 || resp.StatusCode == http.StatusNotFound {

@@ -38,6 +38,7 @@ import (
 	"jobpass/broker/credential"
 	"jobpass/broker/internal/detached"
 	"jobpass/broker/internal/telemetry"
+	"jobpass/internal/bodymem"
 	"jobpass/internal/mirror"
 	"jobpass/internal/scan"
 	"jobpass/policy"
@@ -57,9 +58,11 @@ type Options struct {
 	Observer Observer
 	// Mirrors is where lock files are read, and where a locked file waits for its check.
 	Mirrors *mirror.Cache
-	Work    *detached.Group
-	Log     telemetry.Log
-	Now     func() time.Time
+	// Memory bounds the bodies that are held whole.
+	Memory *bodymem.Pool
+	Work   *detached.Group
+	Log    telemetry.Log
+	Now    func() time.Time
 }
 
 // An Observer hears what happened to a job after the store has, as for metrics. It
@@ -116,6 +119,9 @@ func (j *Job) ID() string { return j.id }
 
 // Context ends when the job does. Whatever is done for the job stops with it.
 func (j *Job) Context() context.Context { return j.ctx }
+
+// Memory returns the job's way to memory for a body that is held whole.
+func (j *Job) Memory() bodymem.Share { return j.opts.Memory.For(j.id) }
 
 // AuthoritySeed is the secret from which the job's certificate authority is derived.
 // Every replica gets the same one.

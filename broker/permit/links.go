@@ -2,6 +2,7 @@ package permit
 
 import (
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	lru "github.com/hashicorp/golang-lru/v2"
 
+	"jobpass/internal/bodymem"
 	"jobpass/internal/config"
 	"jobpass/policy"
 )
@@ -115,10 +117,22 @@ func (p *Permit) noteRedirect(r *http.Request, resp *http.Response) {
 }
 
 // noteBatch takes the addresses out of the answer to a batch, and leaves that answer for the filter to read.
-func (p *Permit) noteBatch(resp *http.Response) {
-	text, _ := io.ReadAll(io.LimitReader(resp.Body, maxBatchReply)) // What is cut short is no JSON, here or there.
+func (p *Permit) noteBatch(ctx context.Context, resp *http.Response) error {
+	// The hold is for the filter's copy too.
+	hold := p.job.Memory().Hold(ctx, 2*maxBatchReply)
+	text, err := io.ReadAll(hold.Reader(io.LimitReader(resp.Body, maxBatchReply)))
 	resp.Body.Close()
-	resp.Body = io.NopCloser(bytes.NewReader(text))
+	if bodymem.IsOverload(err) {
+		return err
+	}
+	// What is cut short is no JSON, here or there.
+	hold.Resize(2 * int64(len(text)))
+	resp.Body = &replyBody{io.NopCloser(bytes.NewReader(text)), hold.Release}
+	p.noteLinks(text)
+	return nil
+}
+
+func (p *Permit) noteLinks(text []byte) {
 	var reply struct {
 		Objects []struct {
 			OID     string

@@ -2,6 +2,7 @@ package permit
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,6 +24,8 @@ const (
 	maxLockedRedirects = 8
 	// maxIndexPage bounds a page that is held in memory to be cut down. The largest at npm have some 100 MiB.
 	maxIndexPage = 256 << 20
+	// indexCopies is how many times its size a page takes while it is cut down.
+	indexCopies = 2
 	// maxFailureText is how much is passed on of a reply that is no success.
 	maxFailureText = 4 << 10
 
@@ -113,7 +116,7 @@ func (p *Permit) sendLocked(ctx context.Context, action policy.Egress, accept st
 	if p.locked.Part == egress.File {
 		return p.checkFile(ctx, action, resp)
 	}
-	return p.narrowIndex(action, resp)
+	return p.narrowIndex(ctx, action, resp)
 }
 
 func acceptFor(m egress.Match, asked string) string {
@@ -171,16 +174,14 @@ func (p *Permit) followRegistry(ctx context.Context, action policy.Egress, heade
 }
 
 // narrowIndex returns an index page without what is not locked, and learns from it where the rest is.
-func (p *Permit) narrowIndex(action policy.Egress, resp *http.Response) (*http.Response, error) {
+func (p *Permit) narrowIndex(ctx context.Context, action policy.Egress, resp *http.Response) (*http.Response, error) {
 	lock := p.job.lock()
-	if err := lock.indexPages.Acquire(p.ctx, 1); err != nil {
-		return nil, err
-	}
-	defer lock.indexPages.Release(1)
-	text, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxIndexPage))
+	// A page rarely says how long it is, so a large one waits on disk until there is memory for just that much.
+	whole, release, err := p.holdBack(ctx, http.MaxBytesReader(nil, resp.Body, maxIndexPage))
 	if err != nil {
 		return nil, fmt.Errorf("its index page, which may have %s: %w", policy.Size(maxIndexPage), err)
 	}
+	defer release()
 	// The client sees no redirect, so it resolves a relative link against what it asked for.
 	at, err := url.Parse(action.Location().String())
 	if err != nil {
@@ -193,8 +194,15 @@ func (p *Permit) narrowIndex(action policy.Egress, resp *http.Response) (*http.R
 		page.Locked = lock.packages.All(of.Registry)
 	}
 	lock.mu.RUnlock()
-	text, listed, err := page.Narrow(text)
-	if err != nil {
+	var text []byte
+	var listed []egress.Package
+	busy := p.job.Memory().Inspect(ctx, indexCopies*whole.Size(), func() {
+		text = make([]byte, whole.Size())
+		if _, err = io.ReadFull(whole, text); err == nil {
+			text, listed, err = page.Narrow(text)
+		}
+	})
+	if err = cmp.Or(busy, p.job.cannotHoldBack(err)); err != nil {
 		return nil, fmt.Errorf("its index page cannot be read: %w", err)
 	}
 	lock.mu.Lock()

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"jobpass/internal/bodymem"
 	"jobpass/internal/gitwire"
 	"jobpass/internal/lockfile"
 	"jobpass/internal/mirror"
@@ -47,14 +48,14 @@ type jobLock struct {
 	// indexed holds the pages from which it has learnt.
 	indexed map[egress.Location]bool
 
-	// These bound what is held back for its check.
-	filesOnDisk, indexPages *semaphore.Weighted
+	// filesOnDisk bounds what is held back for its check.
+	filesOnDisk *semaphore.Weighted
 }
 
 func newJobLock(ref string) *jobLock {
 	return &jobLock{
 		ref: ref, indexed: map[egress.Location]bool{},
-		filesOnDisk: semaphore.NewWeighted(maxFilesOnDisk), indexPages: semaphore.NewWeighted(maxIndexPages),
+		filesOnDisk: semaphore.NewWeighted(maxFilesOnDisk),
 	}
 }
 
@@ -139,6 +140,8 @@ func (j *Job) readLock(ctx context.Context, ref string) (files policy.LockFiles,
 	switch {
 	case j.ctx.Err() != nil:
 		return files, nil, policy.ErrUnknownPass
+	case bodymem.IsOverload(err):
+		return files, nil, err
 	case err != nil:
 		files.Problem = fmt.Sprintf("the lock files of %.200q cannot be read: %v", ref, err)
 		if j.Grant().HasLockedRule() {
@@ -176,7 +179,7 @@ func (j *Job) fetchLock(ctx context.Context, ref string) (commit string, content
 	outcome := policy.Outcome{Result: policy.Failed}
 	defer func() { p.Done(outcome) }()
 	source := mirror.Source{Forge: j.Grant().Forge.URL, RepoID: "lock files of " + j.Grant().Repo.ID}
-	repo := &lockfile.Repository{Ask: p.askUploadPack, Mirrors: j.opts.Mirrors, Source: source}
+	repo := &lockfile.Repository{Ask: p.askUploadPack, Mirrors: j.opts.Mirrors, Source: source, Memory: j.Memory()}
 	if commit, err = repo.Resolve(ctx, ref); err != nil {
 		return "", contents, err
 	}

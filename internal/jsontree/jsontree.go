@@ -9,7 +9,6 @@
 package jsontree
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -55,7 +54,7 @@ type Value struct {
 func Parse(text []byte) (*Value, error) {
 	doc, err := parse(text, treeLimits)
 	switch {
-	case errors.Is(err, io.EOF):
+	case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
 		return nil, errors.New("the JSON ends too soon")
 	case errors.Is(err, errTooDeep), errors.Is(err, errTooMany):
 		return nil, fmt.Errorf("JSON is limited to %d values and %d levels", treeLimits.values, treeLimits.depth)
@@ -65,59 +64,6 @@ func Parse(text []byte) (*Value, error) {
 		return nil, errors.New("it is not one JSON object")
 	}
 	return doc, nil
-}
-
-// parse accepts one value of any type.
-func parse(text []byte, within limits) (*Value, error) {
-	p := parser{Decoder: json.NewDecoder(bytes.NewReader(text)), limits: within}
-	p.UseNumber()
-	doc, err := p.value(0)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := p.Token(); !errors.Is(err, io.EOF) {
-		return nil, errTrailing
-	}
-	return doc, nil
-}
-
-type parser struct {
-	*json.Decoder
-	limits limits
-	values int
-}
-
-func (p *parser) value(depth int) (*Value, error) {
-	if p.values++; p.values > p.limits.values {
-		return nil, errTooMany
-	}
-	token, err := p.Token()
-	v := &Value{Token: token}
-	if err != nil || v.isScalar() {
-		return v, err
-	}
-	if depth == p.limits.depth {
-		return nil, errTooDeep
-	}
-	for p.More() {
-		var key json.Token
-		if token == Object {
-			if key, err = p.Token(); err != nil {
-				return nil, err
-			}
-		}
-		item, err := p.value(depth + 1)
-		if err != nil {
-			return nil, err
-		}
-		item.Key, _ = key.(string)
-		v.Items = append(v.Items, item)
-	}
-	if key, twice := v.repeatedKey(func(key string) string { return key }); twice {
-		return nil, repeatedKeyError{key}
-	}
-	_, err = p.Token()
-	return v, err
 }
 
 func (v *Value) isScalar() bool { return v.Token != Object && v.Token != Array }
@@ -181,46 +127,4 @@ func (v *Value) Set(key string, token json.Token) *Value {
 	}
 	*item = Value{Key: key, Token: token}
 	return item
-}
-
-// Encode returns v as compact JSON.
-func (v *Value) Encode() []byte {
-	var e encoder
-	e.scalars = json.NewEncoder(&e.out)
-	e.scalars.SetEscapeHTML(false)
-	e.value(v)
-	return e.out.Bytes()
-}
-
-type encoder struct {
-	out     bytes.Buffer
-	scalars *json.Encoder // writes to out
-}
-
-func (e *encoder) scalar(token json.Token) {
-	_ = e.scalars.Encode(token) // It cannot fail for what the decoder produced.
-	e.out.Truncate(e.out.Len() - len("\n"))
-}
-
-func (e *encoder) value(v *Value) {
-	if v.isScalar() {
-		e.scalar(v.Token)
-		return
-	}
-	brackets := "[]"
-	if v.Token == Object {
-		brackets = "{}"
-	}
-	e.out.WriteByte(brackets[0])
-	for i, item := range v.Items {
-		if i > 0 {
-			e.out.WriteByte(',')
-		}
-		if v.Token == Object {
-			e.scalar(item.Key)
-			e.out.WriteByte(':')
-		}
-		e.value(item)
-	}
-	e.out.WriteByte(brackets[1])
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+	"runtime"
 	"strings"
 	"testing"
 )
@@ -22,11 +23,27 @@ func TestTheValuesOfABodyAreLimited(t *testing.T) {
 	}
 }
 
+func TestALongStringIsCopiedTwiceAndKeepsItsCharacters(t *testing.T) {
+	text := []byte(`{"a":"` + strings.Repeat("é€𝄞x", 200_000) + `"}`)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	doc, err := Parse(text)
+	if err != nil || !bytes.Equal(doc.EncodeLike(text), text) {
+		t.Fatalf("the text has changed: %v", err)
+	}
+	runtime.ReadMemStats(&after)
+	// The race detector empties the standard encoder's pool of buffers now and then.
+	if used := int64(after.TotalAlloc - before.TotalAlloc); used > Cost(text)*3/2 {
+		t.Errorf("%d bytes took %d", len(text), used)
+	}
+}
+
 // What is written means what was read, and can be read again.
 func FuzzParse(f *testing.F) {
 	f.Add(`{"top_p":1e400,"messages":[{"url":"\ud800\u2028<"}]}`)
 	f.Add(`{"a":1,"\u0061":2}`)
 	f.Add("{\"input\":[{\"type\":\"x\xff\",\"TYPE\":{}}]} ")
+	f.Add(`{ "a" : [ 1.50 , true,false ,null,[ ],{ } ] , "b\\\"" : "\\" , "" : -0}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		doc, err := Parse([]byte(text))
 		if err != nil {

@@ -3,6 +3,7 @@ package lockfile
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
@@ -13,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"jobpass/internal/bodymem"
 	"jobpass/internal/gitwire"
 	"jobpass/internal/mirror"
 	"jobpass/internal/safetext"
@@ -26,6 +28,8 @@ const (
 	// maxTotalSize and maxFiles bound the different lock files of one commit together.
 	maxTotalSize = 256 << 20
 	maxFiles     = 5000
+	// parseCost is about how many times its size a file takes while it is parsed.
+	parseCost = 8
 	// maxProblem bounds what a parser says of a file, which may quote it.
 	maxProblem = 300
 	// noteVersion is part of each note's subject. Raise it when a parser would give another result.
@@ -44,6 +48,8 @@ type Repository struct {
 	// Mirrors gives git a place to work, and keeps what was read, under Source.
 	Mirrors *mirror.Cache
 	Source  mirror.Source
+	// Memory is where a file is parsed.
+	Memory bodymem.Share
 
 	server *gitwire.Server
 }
@@ -231,12 +237,11 @@ func (c *commitReader) parse(ctx context.Context, blobs []blob) (contents Conten
 	err = c.git(ctx, strings.Join(ids, "\n")+"\n", []string{"cat-file", "--batch"}, func(out *bufio.Reader) error {
 		room := maxTotalSize
 		for _, b := range blobs {
-			text, problem, err := readBlob(out, room)
+			size, err := c.addBlob(ctx, &contents, b.Path, out, room)
 			if err != nil {
 				return fmt.Errorf("%q: %w", b.Path, err)
 			}
-			room -= len(text)
-			contents.add(b.Path, text, problem)
+			room -= size
 		}
 		return nil
 	})
@@ -246,27 +251,34 @@ func (c *commitReader) parse(ctx context.Context, blobs []blob) (contents Conten
 	return contents, err
 }
 
-// readBlob reads one answer of "git cat-file --batch". It passes over a file that is too large, and says so.
-func readBlob(out *bufio.Reader, room int) (text []byte, problem string, err error) {
+// addBlob parses one answer of "git cat-file --batch", and returns its size. It passes over a file that is too large,
+// and says so in the contents.
+func (c *commitReader) addBlob(
+	ctx context.Context, to *Contents, path string, out *bufio.Reader, room int,
+) (int, error) {
 	head, err := out.ReadString('\n')
 	if err != nil {
-		return nil, "", err
+		return 0, err
 	}
 	size, err := strconv.Atoi(strings.TrimSpace(head[strings.LastIndexByte(head, ' ')+1:]))
 	switch {
 	case err != nil:
-		return nil, "", errors.New("the forge did not send it")
+		return 0, errors.New("the forge did not send it")
 	case size > maxFileSize:
-		problem = "it is larger than " + policy.Size(maxFileSize).String()
+		to.add(path, nil, "it is larger than "+policy.Size(maxFileSize).String())
 	case size > room:
-		problem = "with it, the lock files have more than " + policy.Size(maxTotalSize).String()
+		to.add(path, nil, "with it, the lock files have more than "+policy.Size(maxTotalSize).String())
 	default:
-		text = make([]byte, size+len("\n"))
-		_, err = io.ReadFull(out, text)
-		return text[:size], "", err
+		busy := c.Memory.Inspect(ctx, parseCost*int64(size), func() {
+			text := make([]byte, size+len("\n"))
+			if _, err = io.ReadFull(out, text); err == nil {
+				to.add(path, text[:size], "")
+			}
+		})
+		return size, cmp.Or(busy, err)
 	}
 	_, err = out.Discard(size + len("\n"))
-	return nil, problem, err
+	return 0, err
 }
 
 func (c *Contents) add(file string, text []byte, problem string) {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"jobpass/internal/bodymem"
 	"jobpass/internal/mirror"
 	"jobpass/internal/testbed"
 )
@@ -29,7 +30,8 @@ func forgeOf(t *testing.T, dir, protocol, filters string, mirrors *mirror.Cache)
 		reply, err := cmd.Output()
 		return io.NopCloser(bytes.NewReader(reply)), err
 	}
-	return &Repository{Ask: ask, Mirrors: mirrors}, requests
+	memory := bodymem.NewPool(slog.Default()).For("job")
+	return &Repository{Ask: ask, Mirrors: mirrors, Memory: memory}, requests
 }
 
 func newMirrors(t *testing.T) *mirror.Cache {

@@ -9,12 +9,11 @@
 package mcpguard
 
 import (
-	"bytes"
 	"encoding/base64"
-	"io"
 	"net/http"
 	"strings"
 
+	"jobpass/internal/bodymem"
 	"jobpass/policy"
 )
 
@@ -22,7 +21,7 @@ import (
 type Verdict struct {
 	grant  *policy.Grant
 	action policy.Egress
-	body   []byte
+	body   *bodymem.Sealed
 	// method and name repeat the message's, for the headers.
 	method, name string
 }
@@ -52,7 +51,7 @@ func Judge(grant *policy.Grant, action policy.Egress, body []byte) (*Verdict, Re
 	if refusal := (inspection{grant, rule}).pins(m); refusal != nil {
 		return nil, m.request(), refusal
 	}
-	return &Verdict{grant, action, m.doc.Encode(), m.method, m.subject()}, m.request(), nil
+	return &Verdict{grant, action, bodymem.Seal(m.doc.EncodeLike(body)), m.method, m.subject()}, m.request(), nil
 }
 
 // Action returns the action that sends the message. It names the tool that is called, if any.
@@ -63,13 +62,13 @@ func (v *Verdict) Covers(grant *policy.Grant, action policy.Egress) bool {
 	return v != nil && v.grant == grant && v.action == action && Required(grant, action)
 }
 
+// Body returns the judged bytes, which nobody can change.
+func (v *Verdict) Body() *bodymem.Sealed { return v.body }
+
 // Attach makes the judged message the body of req. It also writes the headers that repeat the message, by which
 // something in front of a server may route it.
 func (v *Verdict) Attach(req *http.Request) {
-	// The wrapper hides the reader's WriteTo, which would hand out the bytes themselves.
-	open := func() io.ReadCloser { return io.NopCloser(struct{ io.Reader }{bytes.NewReader(v.body)}) }
-	req.Body, req.ContentLength = open(), int64(len(v.body))
-	req.GetBody = func() (io.ReadCloser, error) { return open(), nil }
+	v.body.Attach(req)
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Del("Content-Encoding")
 	for name, value := range map[string]string{"Mcp-Method": v.method, "Mcp-Name": v.name} {

@@ -8,13 +8,12 @@
 package modelguard
 
 import (
-	"bytes"
 	"cmp"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
 
+	"jobpass/internal/bodymem"
 	"jobpass/internal/jsontree"
 	"jobpass/policy"
 	"jobpass/policy/egress"
@@ -24,7 +23,7 @@ import (
 type Verdict struct {
 	grant  *policy.Grant
 	action policy.Egress
-	body   []byte
+	body   *bodymem.Sealed
 }
 
 // Required reports whether action may be sent only with a Verdict. That is every
@@ -55,7 +54,7 @@ func Judge(grant *policy.Grant, action policy.Egress, body []byte) (*Verdict, *p
 		return nil, refusal
 	}
 	overrideDefaults(doc, grant, action)
-	return &Verdict{grant, action, doc.Encode()}, nil
+	return &Verdict{grant, action, bodymem.Seal(doc.EncodeLike(body))}, nil
 }
 
 // Covers reports whether v was made for this very grant and action. V may be nil.
@@ -63,12 +62,12 @@ func (v *Verdict) Covers(grant *policy.Grant, action policy.Egress) bool {
 	return v != nil && v.grant == grant && v.action == action
 }
 
+// Body returns the judged bytes, which nobody can change.
+func (v *Verdict) Body() *bodymem.Sealed { return v.body }
+
 // Attach makes the judged bytes the body of req, in place of any that it had.
 func (v *Verdict) Attach(req *http.Request) {
-	// The wrapper hides the reader's WriteTo, which would hand out the bytes themselves.
-	open := func() io.ReadCloser { return io.NopCloser(struct{ io.Reader }{bytes.NewReader(v.body)}) }
-	req.Body, req.ContentLength = open(), int64(len(v.body))
-	req.GetBody = func() (io.ReadCloser, error) { return open(), nil }
+	v.body.Attach(req)
 	req.Header.Set("Content-Type", "application/json")
 	req.Header.Del("Content-Encoding")
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"strings"
 
+	"jobpass/internal/bodymem"
 	"jobpass/internal/jsontree"
 	"jobpass/policy"
 	"jobpass/policy/egress"
@@ -71,5 +72,5 @@ func judgeBedrockCount(in inspection, doc *jsontree.Value) (*Verdict, *policy.Re
 	out := &jsontree.Value{Token: jsontree.Object}
 	out.Set("input", jsontree.Object).Set("invokeModel", jsontree.Object).
 		Set("body", base64.StdEncoding.EncodeToString(request.Encode()))
-	return &Verdict{in.grant, in.action, out.Encode()}, nil
+	return &Verdict{in.grant, in.action, bodymem.Seal(out.Encode())}, nil
 }

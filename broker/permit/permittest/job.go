@@ -18,6 +18,7 @@ import (
 	"jobpass/broker/internal/detached"
 	"jobpass/broker/internal/telemetry"
 	"jobpass/broker/permit"
+	"jobpass/internal/bodymem"
 	"jobpass/internal/mirror"
 	"jobpass/internal/scan"
 	"jobpass/internal/secret"
@@ -107,8 +108,30 @@ func New(t testing.TB, grant *policy.Grant) *Job {
 	mirrors := mirror.NewCache(t.TempDir(), 0, log.Logger)
 	t.Cleanup(mirrors.Close)
 	j.options = &permit.Options{Store: j.store, Work: work, Log: log, Now: j.now, Mirrors: mirrors}
+	j.options.Memory = bodymem.NewPool(log.Logger)
 	j.start(grant)
 	return j
+}
+
+// Pool returns the memory that the job would share with others.
+func (j *Job) Pool() *bodymem.Pool { return j.options.Memory }
+
+// FillMemory has other jobs take all of that, until free is called. A request then waits for it only briefly.
+func (j *Job) FillMemory() (free func()) {
+	j.Pool().SetWait(10 * time.Millisecond)
+	var holds []*bodymem.Hold
+	for {
+		hold := j.Pool().For(rand.Text()).Hold(j.t.Context(), 32<<20)
+		if hold.Take() != nil {
+			break
+		}
+		holds = append(holds, hold)
+	}
+	return func() {
+		for _, hold := range holds {
+			hold.Release()
+		}
+	}
 }
 
 func (j *Job) must(err error) {

@@ -37,7 +37,7 @@ func TestAJobThatHasReadAllItMayStillWatchesBlamesPushesAndProposes(t *testing.T
 				wait $watch; echo watched`, gh, r.Hub.APIURL, rig.RepoName, run.ID), flags...)
 			job.Patience = 10 * testbed.Patience
 			for turn := range 12 {
-				testbed.Eventually(t, "the next paced read", func() bool {
+				job.Await(t, "the next paced read", func() bool {
 					return len(r.Hub.Matching("/actions/"))+len(r.Hub.Matching("/graphql")) > turn
 				})
 			}

@@ -21,6 +21,7 @@ import (
 	"time"
 
 	"jobpass/broker/permit"
+	"jobpass/internal/bodymem"
 	"jobpass/internal/jsontree"
 	"jobpass/internal/scan"
 	"jobpass/policy"
@@ -46,6 +47,8 @@ func (s *Session) Serve(w http.ResponseWriter, r *http.Request, path, base strin
 		w: w, r: r, ctx: r.Context(), base: base, asked: r.Method + " " + path,
 		job: s.job, grant: grant, dialect: dialects[grant.Forge.Kind], session: s,
 	}
+	c.hold = s.job.Memory().Hold(c.ctx, maxBody+maxReply)
+	defer c.hold.Release()
 	if err := c.serve(path); err != nil {
 		c.fail(err)
 	}
@@ -64,6 +67,11 @@ type clientRequest struct {
 	dialect *dialect
 	// secrets are the values that the job was handed, which no text of its may hold.
 	secrets *scan.Secrets
+	// hold is the memory for the request's body, and for the one reply at a time that is held.
+	hold *bodymem.Hold
+	// wrote is set once a write is under way. Its reply never waits for memory, since a client that was told to try
+	// again would write twice.
+	wrote bool
 	// asked names the request in a refusal. It is the job's own text.
 	asked string
 	// graphQL is set once errors must take GraphQL's shape.
@@ -105,7 +113,10 @@ func (c *clientRequest) serve(path string) (err error) {
 
 // decode reads the request's body, which must be JSON of exactly into's shape.
 func (c *clientRequest) decode(into any) error {
-	body, err := io.ReadAll(http.MaxBytesReader(c.w, c.r.Body, maxBody))
+	body, err := io.ReadAll(c.hold.Reader(http.MaxBytesReader(c.w, c.r.Body, maxBody)))
+	if bodymem.IsOverload(err) {
+		return err
+	}
 	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
 		return refuse(policy.RuleSize, fmt.Sprintf("an API request is limited to %d bytes", maxBody), "")
 	}

@@ -143,7 +143,7 @@ func (c *clientRequest) checkNoBots(ids []int64) error {
 		}
 		err := c.reading("lookup", func(p *permit.Permit) error {
 			address := fmt.Sprint(c.grant.Forge.APIURL, "/users/", uint64(id))
-			answer, err := readWhole(c.do(p, http.MethodGet, address, plainJSON(), nil))
+			answer, err := c.readWhole(c.do(p, http.MethodGet, address, plainJSON(), nil))
 			if err == nil {
 				_, err = answer.object(&user)
 			}

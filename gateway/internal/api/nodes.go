@@ -112,7 +112,7 @@ func (c *clientRequest) ask(permit *permit.Permit, query string, variables map[s
 	if variables != nil {
 		request["variables"] = variables
 	}
-	answer, err := readWhole(c.do(permit, http.MethodPost, c.grant.Forge.GraphQLURL(), plainJSON(), request))
+	answer, err := c.readWhole(c.do(permit, http.MethodPost, c.grant.Forge.GraphQLURL(), plainJSON(), request))
 	if err != nil {
 		return err
 	}

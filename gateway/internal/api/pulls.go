@@ -16,7 +16,7 @@ import (
 // write sends body to the route's own path, if the action is allowed.
 func (c *clientRequest) write(action policy.Action, body any) error {
 	send := func(permit *permit.Permit) (*reply, error) {
-		return readWhole(c.doInRepo(permit, c.r.Method, c.path, c.forwardedHeader(description), body))
+		return c.readWhole(c.doInRepo(permit, c.r.Method, c.path, c.forwardedHeader(description), body))
 	}
 	answer, err := c.writing(action, send, func(answer *reply) policy.Outcome {
 		spec, pull := c.grant.Forge.Spec().PullRequests, rawjson.Split(answer.body)

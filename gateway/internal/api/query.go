@@ -81,7 +81,7 @@ func (c *clientRequest) sendQuery(permit *permit.Permit, query *graphql.Query, i
 		return nil, err
 	}
 	header, body := c.forwardedHeader(description), query.Request(name, input)
-	return readWhole(c.do(permit, http.MethodPost, c.grant.Forge.GraphQLURL(), header, body))
+	return c.readWhole(c.do(permit, http.MethodPost, c.grant.Forge.GraphQLURL(), header, body))
 }
 
 func (c *clientRequest) ownRepo() graphql.OwnRepo {

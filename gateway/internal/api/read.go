@@ -92,7 +92,7 @@ func apiRoot(c *clientRequest) error {
 // that may be a person's.
 func currentUser(c *clientRequest) error {
 	return c.reading("user", func(permit *permit.Permit) error {
-		answer, err := readWhole(c.get(permit, plainJSON()))
+		answer, err := c.readWhole(c.get(permit, plainJSON()))
 		if err != nil {
 			return err
 		}

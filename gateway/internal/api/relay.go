@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 
+	"jobpass/internal/bodymem"
 	"jobpass/policy"
 )
 
@@ -23,8 +24,7 @@ func (c *clientRequest) relay(resp *http.Response, kind content) error {
 		}
 		c.w.Header().Set("Content-Encoding", encoding)
 	}
-	c.returnHeaders(resp.Header)
-	c.w.WriteHeader(resp.StatusCode)
+	out := &replyWriter{c: c, resp: resp}
 
 	mediaType := strings.ToLower(resp.Header.Get("Content-Type"))
 	isFile := resp.StatusCode == http.StatusOK && c.repliesWithFile(kind, mediaType)
@@ -34,20 +34,47 @@ func (c *clientRequest) relay(resp *http.Response, kind content) error {
 
 	var err error
 	if isFile || !isJSON(mediaType, body) {
-		_, err = io.Copy(c.w, body)
+		_, err = io.Copy(out, body)
 	} else {
-		s := scrubber{in: body, dst: c.w, words: c.dialect.words, repoID: c.repo().ID}
+		s := scrubber{in: body, dst: out, words: c.dialect.words, repoID: c.repo().ID}
+		if !c.wrote {
+			s.hold = c.hold
+		}
 		s.withholds = c.grant.PublicOnly && c.dialect.words.marksConfidential
 		err = s.run(c.grant.Forge.APIURL, c.base)
 		if c.grant.Forge.Spec().API.RoutesByID { // otherwise the name is asked for all the time
 			c.sawName(s.repoName)
 		}
 	}
+	if bodymem.IsOverload(err) && !out.started {
+		return err
+	}
 	if err != nil {
 		// Half a reply must not look like a whole one.
 		panic(http.ErrAbortHandler)
 	}
+	out.start()
 	return nil
+}
+
+// A replyWriter sends the head of a reply with the first of its body, so that until then the answer can be another.
+type replyWriter struct {
+	c       *clientRequest
+	resp    *http.Response
+	started bool
+}
+
+func (w *replyWriter) start() {
+	if !w.started {
+		w.started = true
+		w.c.returnHeaders(w.resp.Header)
+		w.c.w.WriteHeader(w.resp.StatusCode)
+	}
+}
+
+func (w *replyWriter) Write(p []byte) (int, error) {
+	w.start()
+	return w.c.w.Write(p)
 }
 
 // repliesWithFile reports whether a successful reply is a file's own bytes, which must

@@ -12,6 +12,7 @@ import (
 	"sync"
 
 	"jobpass/gateway/internal/api/rawjson"
+	"jobpass/internal/bodymem"
 )
 
 // scrubWindow is the longest key or address that a scrubber looks into, and how
@@ -31,6 +32,8 @@ type scrubber struct {
 	in    *bufio.Reader
 	dst   io.Writer
 	words *vocabulary
+	// hold takes memory once more than a little has to be held back. It may be nil.
+	hold *bodymem.Hold
 	// withholds is set when confidential objects must not pass.
 	withholds bool
 	// repoID is the job's repository, and repoName what the reply called it.
@@ -234,6 +237,11 @@ func (s *scrubber) copyString(key keyKind) (keyKind, error) {
 // may cut it down. The outermost is the thing that the job asked for, and
 // is held back only if it may turn out to be confidential.
 func (s *scrubber) makeRoom() error {
+	if len(s.out) > bodymem.Small && s.hold != nil {
+		if err := s.hold.Take(); err != nil {
+			return err
+		}
+	}
 	switch {
 	case len(s.out) > maxReply:
 		return errTooLong

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"jobpass/broker/permit"
+	"jobpass/internal/bodymem"
 	"jobpass/policy"
 )
 
@@ -37,20 +38,30 @@ type reply struct {
 
 var errTooLong = fmt.Errorf("the forge's reply is over %d MiB; ask for fewer items", maxReply>>20)
 
-func readWhole(resp *http.Response, err error) (*reply, error) {
+func (c *clientRequest) readWhole(resp *http.Response, err error) (*reply, error) {
 	if err != nil {
 		return nil, err
 	}
 	defer resp.Body.Close()
 	// Most replies fit this buffer, and so take one read.
 	buffer := bytes.NewBuffer(make([]byte, 0, 32<<10))
-	_, err = buffer.ReadFrom(io.LimitReader(resp.Body, maxReply+1))
+	from := io.LimitReader(resp.Body, maxReply+1)
+	if !c.wrote {
+		from = c.hold.Reader(from)
+	}
+	_, err = buffer.ReadFrom(from)
 	body := buffer.Bytes()
+	if bodymem.IsOverload(err) {
+		return nil, err
+	}
 	if err != nil {
 		return nil, errors.New("the forge's reply was cut short")
 	}
 	if len(body) > maxReply {
 		return nil, errTooLong
+	}
+	if len(body) > bodymem.Small {
+		c.hold.Resize(int64(maxBody + cap(body) + len(body))) // The last is for the copy that the client gets.
 	}
 	resp.Body = io.NopCloser(bytes.NewReader(body))
 	return &reply{resp, body}, nil
@@ -76,6 +87,7 @@ func (c *clientRequest) writing(
 	if _, err := c.currentName(permit); err != nil {
 		return nil, err
 	}
+	c.wrote = true
 	answer, err := send(permit)
 	switch _, paused := errors.AsType[*policy.RetryError](err); {
 	case paused || errors.Is(err, errCredential) || notSent(err):
@@ -162,7 +174,7 @@ func plainJSON() http.Header { return http.Header{"Accept": {"application/json"}
 // lookUp reads an object of the repository for the gateway's own use.
 func (c *clientRequest) lookUp(path string, into any) (found bool, err error) {
 	err = c.reading("lookup", func(permit *permit.Permit) error {
-		answer, err := readWhole(c.doInRepo(permit, http.MethodGet, path, plainJSON(), nil))
+		answer, err := c.readWhole(c.doInRepo(permit, http.MethodGet, path, plainJSON(), nil))
 		if err == nil {
 			found, err = answer.object(into)
 		}

@@ -1,7 +1,7 @@
 package egressfilter
 
 import (
-	"bytes"
+	"cmp"
 	"crypto/subtle"
 	"encoding/json"
 	"encoding/xml"
@@ -31,6 +31,12 @@ var (
 		"awsaccesskeyid", "signature", "x-amz-algorithm", "x-amz-credential", "x-amz-signature", "x-amz-security-token",
 	}
 )
+
+// formCopies is how many times its size a form takes while it is parsed.
+const formCopies = 2
+
+const signingHint = "sign with the stand-in keys that the job's variables hold; " +
+	"the gateway signs anew with the real ones"
 
 // maxOperation bounds the name of an operation that goes on record.
 const maxOperation = 100
@@ -86,7 +92,7 @@ func (x *exchange) routeAWS(asked policy.Egress) bool {
 
 // aws sends a request on for the broker to sign. Its rule is so far the one whose address the client used.
 func (x *exchange) aws(pass string) error {
-	const hint = "sign with the stand-in keys that the job's variables hold; the gateway signs anew with the real ones"
+	const hint = signingHint
 	switch {
 	case hasAWSKey(x.r.URL.RawQuery):
 		return x.refuse(policy.RuleEgressKey.Refuse("a presigned address carries a key of its own", hint))
@@ -99,32 +105,43 @@ func (x *exchange) aws(pass string) error {
 	if x.rule.AWS == egress.ServiceS3 {
 		return x.s3(query)
 	}
-	body, release, err := x.readBody(maxAWSBody)
+	out, err := x.awsCall(query)
 	if err != nil {
 		return err
 	}
-	defer release()
-	form := query
+	return x.forward(out)
+}
+
+// awsCall reads the body of a request to any service but S3, and returns the request to send.
+func (x *exchange) awsCall(query string) (*http.Request, error) {
+	body, err := x.readBody(maxAWSBody)
+	if err != nil {
+		return nil, err
+	}
+	var form []byte
 	if isForm(x.r.Header) || x.rule.AWS == egress.ServiceSTS { // which takes nothing else
-		form += "&" + string(body)
+		form = body
 	}
-	if hasAWSKey(form) {
-		return x.refuse(policy.RuleEgressKey.Refuse("the request's form carries a key of its own", hint))
-	}
-	operation, err := x.operationIn(form)
-	if err != nil {
-		return err
+	var operation string
+	busy := x.job.Memory().Inspect(x.r.Context(), formCopies*int64(len(form)), func() {
+		if parameters := query + "&" + string(form); hasAWSKey(parameters) {
+			err = x.refuse(policy.RuleEgressKey.Refuse("the request's form carries a key of its own", signingHint))
+		} else {
+			operation, err = x.operationIn(parameters)
+		}
+	})
+	if err = cmp.Or(busy, err); err != nil {
+		return nil, err
 	}
 	out, err := x.awsRequest(egress.Call{Service: x.rule.AWS, Action: operation}, query)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	out.Header.Del("X-Amz-Content-Sha256") // The body may have been inflated.
 	if len(body) > 0 {
-		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
-		out.Body, out.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+		x.attach(out, body)
 	}
-	return x.forward(out)
+	return out, nil
 }
 
 func isForm(header http.Header) bool {

@@ -34,5 +34,5 @@ func (c *tokenCounter) gatherFrames(piece []byte) {
 		c.count(chunk.Bytes)
 		rest = rest[size:]
 	}
-	c.pending = append(c.pending[:0], rest...)
+	c.keep(rest)
 }

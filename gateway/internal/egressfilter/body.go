@@ -2,81 +2,103 @@ package egressfilter
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
 
+	"jobpass/internal/bodymem"
 	"jobpass/internal/jsontree"
 	"jobpass/policy"
 )
 
-const (
-	// bodyMemory is how many bytes of inspected bodies a job may have under way.
-	// Each counts as at least leastBody, so at most 16 do; further requests wait.
-	bodyMemory = 64 << 20
-	leastBody  = 4 << 20
-)
-
-// reencode makes text, a JSON object that is parsed and encoded anew, the body of out.
-func (x *exchange) reencode(out *http.Request, text []byte) error {
-	x.parsing.Lock()
-	defer x.parsing.Unlock()
-	doc, err := jsontree.Parse(text)
-	if err != nil {
-		return x.malformed("the body cannot be inspected: " + err.Error())
-	}
-	text = doc.Encode()
-	out.Header.Set("Content-Type", "application/json")
-	out.ContentLength = int64(len(text))
-	out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(text)), nil }
-	out.Body, _ = out.GetBody()
-	return nil
+// inspectJSON runs work, which parses text, once there is memory for that.
+func (x *exchange) inspectJSON(text []byte, work func()) error {
+	return x.job.Memory().Inspect(x.r.Context(), jsontree.Cost(text), work)
 }
 
-// readBody returns the request's body, which may be limit bytes once inflated. It waits for
-// memory among the job's bodies. Unless it fails, the caller calls release when the exchange is over.
-func (x *exchange) readBody(limit int64) (text []byte, release func(), err error) {
+// reencode makes the request's body, a JSON object that is parsed and encoded anew, the body of out.
+func (x *exchange) reencode(out *http.Request, limit int64) error {
+	text, err := x.readBody(limit)
+	if err != nil {
+		return err
+	}
+	busy := x.inspectJSON(text, func() {
+		var doc *jsontree.Value
+		if doc, err = jsontree.Parse(text); err != nil {
+			err = x.malformed("the body cannot be inspected: " + err.Error())
+			return
+		}
+		x.attach(out, doc.EncodeLike(text))
+	})
+	out.Header.Set("Content-Type", "application/json")
+	return cmp.Or(busy, err)
+}
+
+// attach makes text the body of out, in the place of the one that readBody returned.
+func (x *exchange) attach(out *http.Request, text []byte) {
+	sealed := bodymem.Seal(text)
+	sealed.HoldUntilSent(x.hold)
+	sealed.Attach(out)
+}
+
+// readBody returns the request's body, which may be limit bytes once inflated. It waits for memory, which x.hold has
+// from then on.
+func (x *exchange) readBody(limit int64) ([]byte, error) {
 	reason := "the body of this request is limited to " + policy.Size(limit).String()
 	tooLarge := policy.RuleEgressSize.Refuse(reason, "send less at once")
 	if x.r.ContentLength > limit {
-		return nil, nil, x.refuse(tooLarge)
+		return nil, x.refuse(tooLarge)
 	}
 	coding := strings.ToLower(strings.Join(x.r.Header["Content-Encoding"], ","))
-	held := limit
+	most, read := limit, io.ReadAll
 	if x.r.ContentLength >= 0 && coding == "" {
-		held = max(x.r.ContentLength, leastBody)
+		most, read = x.r.ContentLength, x.readAnnounced
 	}
-	if err := x.bodies.Acquire(x.r.Context(), held); err != nil {
-		return nil, nil, err
+	x.hold = x.job.Memory().Hold(x.r.Context(), most)
+	var text []byte
+	body, err := inflated(http.MaxBytesReader(nil, x.r.Body, limit+1), coding)
+	if err == nil {
+		text, err = read(x.hold.Reader(io.LimitReader(body, limit+1)))
 	}
-	text, err = inflate(http.MaxBytesReader(nil, x.r.Body, limit+1), coding, limit+1)
-	if need := max(int64(len(text)), leastBody); need < held {
-		x.bodies.Release(held - need)
-		held = need
+	switch {
+	case bodymem.IsOverload(err):
+		return nil, err
+	case int64(len(text)) > limit:
+		return nil, x.refuse(tooLarge)
+	case err != nil:
+		return nil, x.malformed("the body cannot be inspected: " + err.Error())
 	}
-	release = func() { x.bodies.Release(held) }
-	if int64(len(text)) > limit {
-		release()
-		return nil, nil, x.refuse(tooLarge)
-	}
-	if err != nil {
-		release()
-		return nil, nil, x.malformed("the body cannot be inspected: " + err.Error())
-	}
-	return text, release, nil
+	x.hold.Resize(int64(len(text)))
+	return text, nil
 }
 
-func inflate(body io.Reader, coding string, limit int64) (_ []byte, err error) {
+// readAnnounced reads a body into a buffer of its stated length. That is made only once the hold has been taken.
+func (x *exchange) readAnnounced(body io.Reader) ([]byte, error) {
+	start, err := io.ReadAll(io.LimitReader(body, bodymem.Small+1))
+	if err != nil || len(start) <= bodymem.Small {
+		return start, err
+	}
+	text := make([]byte, x.r.ContentLength)
+	_, err = io.ReadFull(io.MultiReader(bytes.NewReader(start), body), text)
+	return text, err
+}
+
+// releaseBody gives back the memory of the request's body, if it has any.
+func (x *exchange) releaseBody() {
+	if x.hold != nil {
+		x.hold.Release()
+	}
+}
+
+func inflated(body io.Reader, coding string) (io.Reader, error) {
 	switch coding {
 	case "", "identity":
+		return body, nil
 	case "gzip":
-		if body, err = gzip.NewReader(body); err != nil {
-			return nil, err
-		}
-	default:
-		return nil, fmt.Errorf("its encoding is %.50q; send it plain or with gzip", coding)
+		return gzip.NewReader(body)
 	}
-	return io.ReadAll(io.LimitReader(body, limit))
+	return nil, fmt.Errorf("its encoding is %.50q; send it plain or with gzip", coding)
 }

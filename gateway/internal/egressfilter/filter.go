@@ -13,13 +13,12 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"golang.org/x/net/http/httpguts"
-	"golang.org/x/sync/semaphore"
 
 	"jobpass/broker/permit"
+	"jobpass/internal/bodymem"
 	"jobpass/internal/mcpguard"
 	"jobpass/internal/modelguard"
 	"jobpass/policy"
@@ -39,22 +38,14 @@ const (
 // A Filter serves one job, and is the gateway's state for it. What it remembers is
 // only a cache, so any replica can take over.
 type Filter struct {
-	index  index
-	tokens pullTokens
-	// bodies is the memory, in bytes, for bodies that are being inspected.
-	bodies *semaphore.Weighted
-	// largeReplies has a place for each large message of an MCP server that is being screened.
-	largeReplies *semaphore.Weighted
-	// parsing is held while a body is a tree, which can be many times its size.
-	parsing   sync.Mutex
+	index     index
+	tokens    pullTokens
 	writes    atomic.Int64
 	mentioned mentions
 }
 
 // New returns the filter for a job.
-func New() *Filter {
-	return &Filter{bodies: semaphore.NewWeighted(bodyMemory), largeReplies: semaphore.NewWeighted(maxLargeReplies)}
-}
+func New() *Filter { return new(Filter) }
 
 // An exchange is one request of a job, on its way through the filter.
 type exchange struct {
@@ -66,6 +57,8 @@ type exchange struct {
 	// rule and purpose are zero until a rule is found.
 	rule    egress.Rule
 	purpose egress.Purpose
+	// hold is the memory for the request's body, and nil unless that is read whole.
+	hold *bodymem.Hold
 	// verdict is the guard's on the body of an inference, and nil for any other request.
 	verdict *modelguard.Verdict
 	// message is the guard's verdict on a message to an MCP server, asked is what an answer to that needs, and outcome
@@ -82,14 +75,17 @@ type exchange struct {
 // present, if anything, as its key to a model.
 func (f *Filter) Serve(w http.ResponseWriter, r *http.Request, job *permit.Job, origin egress.Location, pass string) {
 	x := &exchange{Filter: f, w: w, r: r, job: job}
+	defer x.releaseBody()
 	err := x.serve(origin, pass)
 	if err == nil {
 		return
 	}
+	x.releaseBody()
 	// A client that is still uploading would report a broken pipe, and not the reason.
 	uploading := !x.sent && r.ContentLength > 0 && r.Header.Get("Expect") == ""
-	if uploading && r.ContentLength <= maxDrained {
-		_, _ = io.Copy(io.Discard, r.Body)
+	turnedAway := !x.sent && x.hold != nil && bodymem.IsOverload(err)
+	if (uploading || turnedAway) && r.ContentLength <= maxDrained {
+		_, _ = io.CopyN(io.Discard, r.Body, maxDrained)
 	}
 	x.fail(err)
 }

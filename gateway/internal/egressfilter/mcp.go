@@ -34,16 +34,10 @@ func (x *exchange) mcp() error {
 		}
 		return x.relayMCP(reply)
 	}
-	body, release, err := x.readBody(maxMCPMessage)
-	if err != nil {
+	if err := x.judgeClientsMessage(); err != nil {
 		return err
 	}
-	if len(body) <= smallMessage {
-		release() // A reply can take hours, and requests to the model share this memory.
-	} else {
-		defer release()
-	}
-	reply, err := x.postClientsMessage(body)
+	reply, err := x.postMessage()
 	if err != nil {
 		return err
 	}
@@ -65,25 +59,39 @@ func (x *exchange) mcpRequest() *http.Request {
 	return out
 }
 
-func (x *exchange) postClientsMessage(body []byte) (upstreamReply, error) {
-	refusal := x.judgeMessage(body)
-	if refusal == nil {
-		return x.postMessage()
+// judgeClientsMessage reads the request's body, and leaves in x.message what is to be posted.
+func (x *exchange) judgeClientsMessage() error {
+	body, err := x.readBody(maxMCPMessage)
+	if err != nil {
+		return err
 	}
-	tool := x.asked.Tool
-	if policy.RuleMCPTools.Refused(refusal) && x.rule.ListsNothing() {
-		// The server's list becomes the refusal, which then says what there is to choose from.
-		if x.judgeMessage(x.asked.AsListing()) == nil {
-			return x.postMessage()
+	var refusal *policy.Refusal
+	var tool string
+	err = x.inspectJSON(body, func() {
+		if refusal = x.judgeMessage(body); refusal == nil {
+			return
 		}
+		tool = x.asked.Tool
+		// The server's list becomes the refusal, which then says what there is to choose from.
+		listsInstead := policy.RuleMCPTools.Refused(refusal) && x.rule.ListsNothing()
+		if listsInstead && x.judgeMessage(x.asked.AsListing()) == nil {
+			refusal = nil
+		}
+	})
+	if err != nil {
+		return err
 	}
-	x.action.Tool = tool
-	return upstreamReply{}, x.refuse(refusal)
+	if refusal != nil {
+		x.action.Tool = tool
+		return x.refuse(refusal)
+	}
+	// A reply can take hours, so nothing else of the message is kept for it.
+	x.asked = mcpguard.Request{ID: x.asked.ID, Tool: x.asked.Tool}
+	x.message.Body().HoldUntilSent(x.hold)
+	return nil
 }
 
 func (x *exchange) judgeMessage(body []byte) (refusal *policy.Refusal) {
-	x.parsing.Lock()
-	defer x.parsing.Unlock()
 	x.message, x.asked, refusal = mcpguard.Judge(x.job.Grant(), x.action, body)
 	return refusal
 }
@@ -91,6 +99,11 @@ func (x *exchange) judgeMessage(body []byte) (refusal *policy.Refusal) {
 func (x *exchange) postMessage() (upstreamReply, error) {
 	out := x.mcpRequest()
 	x.message.Attach(out)
+	if len(x.asked.ID)+len(out.Header.Get("Mcp-Name")) > maxMCPNames {
+		x.asked.ID = nil
+		reason := "an MCP message's id and the name of its subject are limited to " + policy.Size(maxMCPNames).String()
+		return upstreamReply{}, x.refuse(policy.RuleEgressSize.Refuse(reason, ""))
+	}
 	return x.send(x.message.Action(), out)
 }
 
@@ -115,13 +128,15 @@ func (x *exchange) relayMCP(reply upstreamReply) error {
 		reply.Body.Close()
 		reply.permit.Done(x.outcome)
 	}()
-	body := &messageReader{from: receivedCounter{reply.Body, reply.permit}, ctx: x.r.Context(), large: x.largeReplies}
+	hold := x.job.Memory().Hold(x.r.Context(), messageCopies*maxMCPMessage)
+	body := &messageReader{from: receivedCounter{reply.Body, reply.permit}, hold: hold}
 	defer body.passedOn()
 	if IsEventStream(reply.Header) {
 		x.relayEvents(reply, body)
 		return nil
 	}
 	text, err := io.ReadAll(body)
+	body.arrived()
 	if err == nil && len(bytes.TrimSpace(text)) > 0 {
 		text, err = x.screen(text)
 	}
@@ -152,9 +167,12 @@ func (x *exchange) explainStatus(reply upstreamReply) error {
 
 // screen returns what the client gets for one message of the server's, which may be nothing.
 func (x *exchange) screen(text []byte) ([]byte, error) {
-	x.parsing.Lock()
-	screened, err := mcpguard.Screen(x.job.Grant(), x.rule, text)
-	x.parsing.Unlock()
+	var screened mcpguard.Screened
+	var err error
+	busy := x.inspectJSON(text, func() { screened, err = mcpguard.Screen(x.job.Grant(), x.rule, text) })
+	if busy != nil {
+		return nil, busy
+	}
 	if screened.Outcome != nil {
 		x.outcome = *screened.Outcome
 	}

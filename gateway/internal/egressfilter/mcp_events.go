@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 
+	"jobpass/internal/bodymem"
 	"jobpass/internal/mcpguard"
 	"jobpass/internal/safetext"
 )
@@ -73,6 +74,7 @@ func (x *exchange) relayEvents(reply upstreamReply, body *messageReader) {
 	to := x.writeHead(reply)
 	var unusable error
 	err := readEvents(body, func(e event) error {
+		body.arrived()
 		defer body.passedOn()
 		switch e.data = bytes.TrimSpace(e.data); {
 		case e.kind == "endpoint":
@@ -89,7 +91,7 @@ func (x *exchange) relayEvents(reply upstreamReply, body *messageReader) {
 		return err
 	})
 	switch {
-	case unusable != nil || errors.Is(err, errLongMessage):
+	case unusable != nil || errors.Is(err, errLongMessage) || bodymem.IsOverload(err):
 		line := safetext.ErrorLine(&unreachableError{x.action.Host, err})
 		_, _ = to.Write(event{data: x.asked.Error(mcpguard.CodeInternal, line)}.encode())
 	case err != nil:

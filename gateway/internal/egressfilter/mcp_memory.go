@@ -1,22 +1,20 @@
 package egressfilter
 
 import (
-	"context"
 	"errors"
 	"io"
 
-	"golang.org/x/sync/semaphore"
-
+	"jobpass/internal/bodymem"
 	"jobpass/policy"
 )
 
 const (
 	// maxMCPMessage bounds one message in either direction.
 	maxMCPMessage = 16 << 20
-	// smallMessage is the size up to which a message is held without taking a share of the job's memory.
-	smallMessage = 64 << 10
-	// maxLargeReplies is how many larger messages of servers one job has in memory at once. Further ones wait.
-	maxLargeReplies = 4
+	// messageCopies is for a server's message as it came and as it is passed on.
+	messageCopies = 2
+	// maxMCPNames bounds a message's id and the name of its subject together. They are kept until the reply ends.
+	maxMCPNames = bodymem.Small
 )
 
 var errLongMessage = errors.New("an MCP message is limited to " + policy.Size(maxMCPMessage).String())
@@ -24,33 +22,31 @@ var errLongMessage = errors.New("an MCP message is limited to " + policy.Size(ma
 // A messageReader reads a server's reply, and bounds the memory that its messages take. Without it, a job could ask
 // for large results on all its connections, and read none.
 type messageReader struct {
-	from  io.Reader
-	ctx   context.Context
-	large *semaphore.Weighted
+	from io.Reader
+	hold *bodymem.Hold
 	// read counts the bytes since the last message was passed on.
-	read    int
-	holding bool
+	read int
 }
 
 func (m *messageReader) Read(p []byte) (int, error) {
 	if m.read > maxMCPMessage {
 		return 0, errLongMessage
 	}
-	if m.read > smallMessage && !m.holding {
-		if err := m.large.Acquire(m.ctx, 1); err != nil {
+	if m.read > bodymem.Small {
+		if err := m.hold.Take(); err != nil {
 			return 0, err
 		}
-		m.holding = true
 	}
 	n, err := m.from.Read(p)
 	m.read += n
 	return n, err
 }
 
+// arrived says that a message is whole, and so needs no more memory than its size asks.
+func (m *messageReader) arrived() { m.hold.Resize(messageCopies * int64(m.read)) }
+
 // passedOn says that the message which was read is no longer in memory.
 func (m *messageReader) passedOn() {
-	if m.holding {
-		m.large.Release(1)
-	}
-	m.read, m.holding = 0, false
+	m.hold.Release()
+	m.read = 0
 }

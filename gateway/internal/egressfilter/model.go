@@ -62,25 +62,26 @@ func (x *exchange) costsTokens() bool {
 	return x.purpose == egress.Inference && !slices.ContainsFunc(counting, endsPath)
 }
 
-// judge gets the guard's verdict on the body of an inference.
-func (x *exchange) judge(body []byte) error {
-	x.parsing.Lock()
-	defer x.parsing.Unlock()
-	verdict, refusal := modelguard.Judge(x.job.Grant(), x.action, body)
+// judge reads the body of an inference, and gets the guard's verdict on it.
+func (x *exchange) judge() error {
+	body, err := x.readBody(maxModelBody)
+	if err != nil {
+		return err
+	}
+	var refusal *policy.Refusal
+	err = x.inspectJSON(body, func() { x.verdict, refusal = modelguard.Judge(x.job.Grant(), x.action, body) })
+	if err != nil {
+		return err
+	}
 	if refusal != nil {
 		return x.refuse(refusal)
 	}
-	x.verdict = verdict
+	x.verdict.Body().HoldUntilSent(x.hold)
 	return nil
 }
 
 func (x *exchange) infer(out *http.Request) error {
-	body, release, err := x.readBody(maxModelBody)
-	if err != nil {
-		return err
-	}
-	defer release()
-	if err := x.judge(body); err != nil {
+	if err := x.judge(); err != nil {
 		return err
 	}
 	x.verdict.Attach(out)
@@ -98,6 +99,7 @@ func (x *exchange) infer(out *http.Request) error {
 	reply.Header.Del("Content-Length")
 	counter := &tokenCounter{from: reply.Body, permit: reply.permit, events: IsEventStream(reply.Header)}
 	counter.frames = isFrameStream(reply.Header)
+	counter.hold = x.job.Memory().Hold(x.r.Context(), maxUsageText)
 	defer counter.finish(out.ContentLength)
 	x.relay(reply, counter)
 	return nil

@@ -3,6 +3,7 @@ package egressfilter
 import (
 	"bytes"
 	"errors"
+	"io"
 	"net/http"
 
 	"jobpass/internal/orgsettings"
@@ -17,7 +18,13 @@ func (x *exchange) orgSettings(out *http.Request) error {
 		return err
 	}
 	defer reply.finish()
-	text, err := inflate(reply.Body, reply.Header.Get("Content-Encoding"), orgsettings.MaxSize+1)
+	hold := x.job.Memory().Hold(x.r.Context(), 2*orgsettings.MaxSize)
+	defer hold.Release()
+	var text []byte
+	body, err := inflated(reply.Body, reply.Header.Get("Content-Encoding"))
+	if err == nil {
+		text, err = io.ReadAll(hold.Reader(io.LimitReader(body, orgsettings.MaxSize+1)))
+	}
 	if err == nil && len(text) > orgsettings.MaxSize {
 		err = errors.New("the organisation's settings are over " + policy.Size(orgsettings.MaxSize).String())
 	}

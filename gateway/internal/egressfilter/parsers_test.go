@@ -132,28 +132,6 @@ func TestWhatIsRememberedForAJobIsLimited(t *testing.T) {
 	}
 }
 
-func TestInspectedBodiesShareAJobsMemory(t *testing.T) {
-	f := New()
-	var releases []func()
-	for range bodyMemory / leastBody {
-		x := &exchange{Filter: f, r: httptest.NewRequest(http.MethodPost, "/", strings.NewReader("{}"))}
-		_, release, err := x.readBody(maxModelBody)
-		if err != nil {
-			t.Fatal(err)
-		}
-		releases = append(releases, release)
-	}
-	if f.bodies.TryAcquire(1) {
-		t.Error("there is room for more")
-	}
-	for _, release := range releases {
-		release()
-	}
-	if !f.bodies.TryAcquire(bodyMemory) {
-		t.Error("some memory was not given back")
-	}
-}
-
 func TestABodyOfUnknownLengthIsReadOnlyToItsLimit(t *testing.T) {
 	const limit = 100
 	job := permittest.New(t, permittest.Grant(policy.PlainGit, "https://forge.example.com"))
@@ -170,10 +148,9 @@ func TestABodyOfUnknownLengthIsReadOnlyToItsLimit(t *testing.T) {
 			x := &exchange{Filter: New(), job: job.Job, r: r}
 			x.r.Header.Set("Content-Encoding", coding)
 			before := len(job.Refusals())
-			_, _, err := x.readBody(limit)
-			leaked := err != nil && !x.bodies.TryAcquire(bodyMemory)
-			if len(job.Refusals())-before != want || (err != nil) != (want > 0) || leaked {
-				t.Errorf("%d bytes as %s: got %v, or memory was not given back", size, coding, err)
+			_, err := x.readBody(limit)
+			if len(job.Refusals())-before != want || (err != nil) != (want > 0) {
+				t.Errorf("%d bytes as %s: got %v", size, coding, err)
 			}
 		}
 	}

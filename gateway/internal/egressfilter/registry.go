@@ -74,12 +74,7 @@ func (x *exchange) audit() error {
 	if err := x.checkRegistrySize(out); err != nil {
 		return err
 	}
-	body, release, err := x.readBody(maxAuditBody)
-	if err != nil {
-		return err
-	}
-	defer release()
-	if err := x.reencode(out, body); err != nil {
+	if err := x.reencode(out, maxAuditBody); err != nil {
 		return err
 	}
 	return x.forward(out)

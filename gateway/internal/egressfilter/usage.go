@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"io"
 
+	"jobpass/internal/bodymem"
 	"jobpass/policy"
 )
 
@@ -30,6 +31,8 @@ type tokenCounter struct {
 	// pending is the line, or the reply, that is not yet whole.
 	pending  []byte
 	overflow bool
+	// hold is the memory for pending while that is large. It may be nil.
+	hold *bodymem.Hold
 	// text estimates the bytes that the model wrote.
 	text int64
 	// final is set once the reply has reported its output.
@@ -79,9 +82,13 @@ func (c *tokenCounter) Read(p []byte) (int, error) {
 	return n, err
 }
 
-// gather adds a piece to what is pending. Past the limit, only its size counts.
+// gather adds a piece to what is pending. Past the limit, or with no memory for it, only its size counts.
 func (c *tokenCounter) gather(piece []byte) {
-	c.overflow = c.overflow || len(c.pending)+len(piece) > maxUsageText
+	size := len(c.pending) + len(piece)
+	c.overflow = c.overflow || size > maxUsageText
+	if needsHold := size > bodymem.Small && c.hold != nil; needsHold && !c.overflow {
+		c.overflow = c.hold.Take() != nil
+	}
 	if c.overflow {
 		c.text += int64(len(piece))
 	} else {
@@ -95,7 +102,20 @@ func (c *tokenCounter) flush() {
 	if isData || !c.events {
 		c.count(text)
 	}
-	c.pending, c.overflow = c.pending[:0], false
+	c.overflow = false
+	c.keep(nil)
+}
+
+// keep leaves only rest pending, and gives back the memory of a large event that has passed.
+func (c *tokenCounter) keep(rest []byte) {
+	isSmall := len(rest) <= bodymem.Small
+	if isSmall && cap(c.pending) > bodymem.Small {
+		c.pending = nil
+	}
+	if isSmall && c.hold != nil {
+		c.hold.Release()
+	}
+	c.pending = append(c.pending[:0], rest...)
 }
 
 // count counts one event or reply.

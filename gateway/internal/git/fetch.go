@@ -15,6 +15,7 @@ import (
 
 	"jobpass/broker/permit"
 	"jobpass/gateway/internal/remote"
+	"jobpass/internal/bodymem"
 	"jobpass/internal/gitwire"
 	"jobpass/internal/guard"
 	"jobpass/policy"
@@ -24,8 +25,6 @@ const (
 	// maxFetchRequest bounds a request to fetch, once inflated. A partial clone spends
 	// 50 bytes on each file that it checks out.
 	maxFetchRequest = 32 << 20
-	// largeFetchRequest is the size from which a job's requests take turns.
-	largeFetchRequest = 256 << 10
 	// maxBasesNoted is of how many bases, besides the default branch, a job's tips are noted.
 	maxBasesNoted = 100
 
@@ -118,29 +117,26 @@ func relayAll(w io.Writer, reply io.Reader) error {
 func finish(reply io.Reader) { _, _ = io.CopyN(io.Discard, reply, 1) }
 
 func (c *clientRequest) fetch() error {
+	hold := c.job.Memory().Hold(c.ctx, maxFetchRequest)
+	defer hold.Release()
 	body, err := c.body(gitwire.UploadPack)
 	var request []byte
 	if err == nil {
-		request, err = io.ReadAll(io.LimitReader(body, largeFetchRequest))
-	}
-	if err == nil && len(request) == largeFetchRequest {
-		if err := c.large.Acquire(c.ctx, 1); err != nil {
-			return err
-		}
-		defer c.large.Release(1)
-	}
-	if err == nil {
-		body = io.MultiReader(bytes.NewReader(request), body)
-		bounded := http.MaxBytesReader(nil, io.NopCloser(body), maxFetchRequest)
+		bounded := http.MaxBytesReader(nil, io.NopCloser(hold.Reader(body)), maxFetchRequest)
 		request, err = gitwire.CleanFetchRequest(bounded, c.protocol() == version2)
 	}
 	if errors.As(err, new(*http.MaxBytesError)) {
 		err = fmt.Errorf("it is over %d MiB", maxFetchRequest>>20)
 	}
+	if bodymem.IsOverload(err) {
+		_, _ = io.CopyN(io.Discard, c.r.Body, maxFetchRequest) // Git reads no answer until it has sent everything.
+		return err
+	}
 	if err != nil {
 		reason := "the request to fetch is malformed: " + err.Error()
 		return c.refuse("fetch", policy.RuleMalformed.Refuse(reason, "").At(c.repo.Name))
 	}
+	hold.Resize(int64(len(request)))
 	result, pass := mediaType(gitwire.UploadPack, "result"), relay(relayAll)
 	if gitwire.ListsRefs(request) {
 		pass = c.relayRefs(gitwire.CopyRefList)

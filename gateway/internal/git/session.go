@@ -30,11 +30,10 @@ type Session struct {
 	job  *permit.Job
 	repo *remote.Repo
 	lfs  *lfs.Session
-	// A job has one push and one large request to fetch at a time, which bounds the
-	// disk and memory that it takes.
-	pushing, large *semaphore.Weighted
-	pushed         int64 // bytes sent upstream; guarded by pushing
-	fetching       atomic.Int32
+	// A job has one push at a time, which bounds the disk and memory that it takes.
+	pushing  *semaphore.Weighted
+	pushed   int64 // bytes sent upstream; guarded by pushing
+	fetching atomic.Int32
 
 	mu       sync.Mutex
 	refs     *permit.Refs // the latest that the job was shown
@@ -49,7 +48,6 @@ func (f *Filter) NewSession(job *permit.Job) *Session {
 		repo:     remote.Own(job),
 		lfs:      lfs.NewSession(f.spoolDir, f.log),
 		pushing:  semaphore.NewWeighted(1),
-		large:    semaphore.NewWeighted(1),
 		baseTips: map[string]bool{},
 	}
 }

@@ -20,6 +20,7 @@ import (
 
 	"jobpass/broker/permit"
 	"jobpass/gateway/internal/remote"
+	"jobpass/internal/bodymem"
 	"jobpass/policy"
 )
 
@@ -112,7 +113,12 @@ func (c *clientRequest) malformed(why string) error {
 }
 
 func (c *clientRequest) decode(into any) error {
-	text, err := io.ReadAll(http.MaxBytesReader(nil, c.r.Body, maxRequest))
+	hold := c.repo.Job.Memory().Hold(c.ctx, 2*maxRequest)
+	defer hold.Release()
+	text, err := io.ReadAll(hold.Reader(http.MaxBytesReader(nil, c.r.Body, maxRequest)))
+	if bodymem.IsOverload(err) {
+		return err
+	}
 	if err == nil {
 		err = json.Unmarshal(text, into)
 	}
@@ -156,7 +162,16 @@ func (c *clientRequest) ask(permit *permit.Permit, route string, request, reply 
 		return err
 	}
 	defer resp.Body.Close()
-	text, err := io.ReadAll(io.LimitReader(resp.Body, maxReply))
+	body := io.LimitReader(resp.Body, maxReply)
+	if heldByPermit := route == "/objects/batch"; !heldByPermit {
+		hold := c.repo.Job.Memory().Hold(c.ctx, maxReply)
+		defer hold.Release()
+		body = hold.Reader(body)
+	}
+	text, err := io.ReadAll(body)
+	if bodymem.IsOverload(err) {
+		return err
+	}
 	if err != nil || json.Unmarshal(text, reply) != nil {
 		return errors.New("the forge's reply is not the JSON of Git LFS")
 	}
