@@ -8,6 +8,7 @@ import (
 
 	"jobpass/broker/internal/detached"
 	"jobpass/broker/internal/evidence"
+	"jobpass/internal/retry"
 	"jobpass/policy"
 	"jobpass/providers"
 	"jobpass/store"
@@ -18,8 +19,9 @@ const (
 	maxAttested = 10
 	// maxAttesting is how many jobs' evidence a server posts at once unasked, as after it has revoked thousands.
 	maxAttesting = 4
-	// attestTimeout bounds one post, with the mint of its token.
-	attestTimeout = 10 * time.Second
+	// attestTimeout bounds one post, with the mint of its token. An outage is waited out for attestOutage of it.
+	attestTimeout = 20 * time.Second
+	attestOutage  = 10 * time.Second
 )
 
 // attestLater posts the evidence of a job whose runner may be gone.
@@ -120,9 +122,17 @@ func (b *Broker) post(
 	ctx, cancel := context.WithTimeout(ctx, attestTimeout)
 	defer cancel()
 	sent := false
-	err := b.credentials.Attest(ctx, r.Grant.Forge, repo, func(now policy.Repository) providers.Evidence {
+	write := func(now policy.Repository) providers.Evidence {
 		sent = true
 		return evidence.Of(r, branch, now.Public || r.Grant.MostPublic().Public)
+	}
+	// A second check or comment would stand beside the first, so only the steps before the post are repeated.
+	err := (&retry.Waiter{Limit: attestOutage}).Do(ctx, func() error {
+		err := b.credentials.Attest(ctx, r.Grant.Forge, repo, write)
+		if !sent && providers.IsOutage(err) {
+			return retry.Passing(err, 0)
+		}
+		return err
 	})
 	posted := policy.PostedEvidence{Repo: repo.Name, Commit: branch.Tip}
 	switch {

@@ -298,5 +298,9 @@ func upstreamProblem(err error) error {
 	if errors.Is(err, providers.ErrNotFound) {
 		return problem.New(http.StatusNotFound, "%v", err)
 	}
-	return problem.New(http.StatusBadGateway, "%v", err)
+	failure := problem.New(http.StatusBadGateway, "%v", err)
+	if providers.IsOutage(err) {
+		failure.RetryAfter = time.Second
+	}
+	return failure
 }

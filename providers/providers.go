@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"jobpass/internal/retry"
 	"jobpass/internal/secret"
 	"jobpass/policy"
 )
@@ -17,6 +18,12 @@ import (
 // exist, or that the credential cannot see.
 var ErrNotFound = errors.New("not found")
 
+// ErrOutage is matched by the error for an answer in the 500s.
+var ErrOutage = errors.New("the forge has an outage")
+
+// IsOutage reports whether a forge is there and has failed, so that the same call may succeed later.
+func IsOutage(err error) bool { return errors.Is(err, ErrOutage) || retry.IsCut(err) }
+
 // A Forge looks up repositories, and mints and revokes credentials for them.
 type Forge interface {
 	// Mints reports whether Mint makes a new credential. If not, it returns a
@@ -24,7 +31,7 @@ type Forge interface {
 	Mints() bool
 	// Mint returns the narrowest credential that covers the scope. When the
 	// forge's reply is broader than that, the error comes with the credential,
-	// which the caller must revoke and never use.
+	// which the caller must revoke and never use. It never repeats a request that may have made one.
 	Mint(ctx context.Context, scope Scope) (Credential, error)
 	// Revoke kills a minted token. One that is already dead is no error.
 	Revoke(ctx context.Context, token secret.Value) error

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 
+	"jobpass/internal/retry"
 	"jobpass/policy"
 	"jobpass/providers"
 	"jobpass/store"
@@ -117,6 +120,15 @@ func (s *Set) notPublic(action policy.Action) error {
 	return &policy.UpstreamError{Status: http.StatusNotFound, Text: fmt.Sprintf(format, s.RepoOf(action))}
 }
 
+// mintOutage is how long a failing mint is tried again. Whoever needs the token can wait for longer.
+const mintOutage = time.Second
+
+// mayPass reports whether a credential could not be had only because its source failed, or could not be reached.
+func mayPass(err error) bool {
+	isAway := providers.IsOutage(err) || errors.As(err, new(*net.OpError))
+	return isAway && !errors.Is(err, ErrNotRecorded)
+}
+
 // mintToken makes a forge token for a job, or with no job for the broker itself.
 func (s *Service) mintToken(
 	ctx context.Context, job string, g *policy.Grant, forge providers.Forge, scope providers.Scope,
@@ -125,7 +137,14 @@ func (s *Service) mintToken(
 		return nil, err
 	}
 	create := func(ctx context.Context) (providers.Credential, error) { return forge.Mint(ctx, scope) }
-	c, err := s.mint(ctx, tokenRecord(job, g.Forge, describeScope(scope)), create)
+	// Each attempt has its own record. Nobody has a token whose answer was lost, so it is safe to ask for another.
+	var c *credential
+	err := (&retry.Waiter{Limit: mintOutage}).Do(ctx, func() (err error) {
+		if c, err = s.mint(ctx, tokenRecord(job, g.Forge, describeScope(scope)), create); mayPass(err) {
+			return retry.Passing(err, 0)
+		}
+		return err
+	})
 	return c, s.pauses.heed(err, keyOf(g, mintLimit), s.now())
 }
 
@@ -144,7 +163,7 @@ func (s *Set) Ask(ctx context.Context, action policy.Action, what string, ask Qu
 		return err
 	}
 	err = service.pauses.heed(ask(forge, c.Credential), keyOf(s.limitedAs(action), apiLimit), service.now())
-	if _, retry := errors.AsType[*policy.RetryError](err); retry || err == nil {
+	if _, paused := errors.AsType[*policy.RetryError](err); paused || err == nil {
 		return err
 	}
 	return policy.Unavailable(fmt.Errorf("jobpass: the forge did not say %s, so this is not done: %w", what, err))

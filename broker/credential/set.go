@@ -154,7 +154,11 @@ func (s *Set) explain(purpose string, err error) error {
 		const why = "the repository does not exist, or the broker was not given it"
 		return fmt.Errorf("jobpass: the broker has no credential to %s: %s", purpose, why)
 	}
-	return fmt.Errorf("jobpass: the broker could not get a credential to %s; its log has the cause", purpose)
+	failure := fmt.Errorf("jobpass: the broker could not get a credential to %s; its log has the cause", purpose)
+	if mayPass(err) {
+		return fmt.Errorf("%w; try again in %s", failure, mintOutage)
+	}
+	return failure
 }
 
 // discard gives up a credential that upstream no longer accepts.

@@ -59,5 +59,10 @@ func setRetry(h http.Header, p *client.Problem) {
 		h.Set("WWW-Authenticate", `Bearer realm="jobpass"`)
 	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
 		policy.Status(&policy.RetryError{After: p.RetryAfter}, h)
+	case http.StatusBadGateway:
+		// Only an upstream's outage has a time. Its other failures do not pass.
+		if p.RetryAfter > 0 {
+			policy.Status(&policy.RetryError{After: p.RetryAfter}, h)
+		}
 	}
 }

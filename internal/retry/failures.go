@@ -28,6 +28,14 @@ func IsCut(err error) bool {
 	return ended || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
 }
 
+// IfCut marks err as [Passing] if it tells of a connection that was lost.
+func IfCut(err error) error {
+	if IsCut(err) {
+		return Passing(err, 0)
+	}
+	return err
+}
+
 // Git has one exit status for every failure, and the gateway answers 502 to a wrong credential too. So only
 // the words tell what may pass. None of those below is translated, since they are curl's, Go's or the gateway's.
 var (
@@ -37,7 +45,7 @@ var (
 		`did not say what became|connection re(set|fused)|broken pipe|i/o timeout|\bEOF\b`)
 	curlsHiccup = lazy.Regexp(`(returned error:|HTTP) (429|50[0234])\b|RPC failed; curl|Empty reply from server|` +
 		`(Recv|Send) failure|Connection reset|transfer closed|Failed to connect|CONNECT aborted|` +
-		`non-properly terminated|SSL_ERROR_SYSCALL|unexpected eof`)
+		`non-properly terminated|SSL_ERROR_SYSCALL|unexpected eof|Fatal error: Server error`)
 )
 
 // Git marks the error of a git command that went through the gateway as [Passing], if what git said shows a

@@ -32,7 +32,7 @@ func TestAStepIsRepeatedWithinTheLimit(t *testing.T) {
 		want                     error
 	}{
 		"no failure":                {attempts: 1},
-		"a restart":                 {away: 6 * time.Second, least: 6 * time.Second, most: 9 * time.Second, attempts: 12},
+		"a restart":                 {6 * time.Second, 0, 6 * time.Second, 9 * time.Second, 12, nil},
 		"a server that stays away":  {time.Hour, 0, Limit, Limit + 3*time.Second, 70, errAway},
 		"a pause that is asked for": {time.Second, Limit, Limit, Limit + time.Second, 2, nil},
 		"a pause beyond the limit":  {time.Second, Limit + time.Second, 0, 0, 1, errAway},

@@ -74,7 +74,9 @@ func (a *app) Mint(ctx context.Context, scope providers.Scope) (providers.Creden
 	}
 	if known, ok := a.installations.Get(name); ok && time.Now().Before(known.until) {
 		cred, err := a.mint(ctx, known, scope)
-		if _, limited := errors.AsType[*providers.RateLimitError](err); err == nil || limited || !cred.Token.IsZero() {
+		_, limited := errors.AsType[*providers.RateLimitError](err)
+		mayHaveMinted := providers.IsOutage(err) || !cred.Token.IsZero()
+		if err == nil || limited || mayHaveMinted {
 			return cred, err
 		}
 		// The App may have been installed anew, or given other permissions.
@@ -113,7 +115,7 @@ func (a *app) installation(ctx context.Context, repo policy.Repository) (install
 		return c.Apps.GetRepositoryInstallation(ctx, owner, short)
 	}
 	var found installation
-	err := a.asApp(ctx, "the App's installation on "+name, func(c *gh.Client) (*gh.Response, error) {
+	err := a.asApp(ctx, readAttempts, "the App's installation on "+name, func(c *gh.Client) (*gh.Response, error) {
 		reply, resp, err := find(c)
 		if err != nil {
 			return resp, err
@@ -163,7 +165,8 @@ func (a *app) mint(ctx context.Context, inst installation, scope providers.Scope
 		request.Names = []string{scope.Repo.Name[strings.IndexByte(scope.Repo.Name, '/')+1:]}
 	}
 	var reply mintReply
-	err = a.asApp(ctx, "minting a token for "+scope.Repo.Name, func(c *gh.Client) (*gh.Response, error) {
+	// One attempt, since each mint needs a record of its own.
+	err = a.asApp(ctx, 1, "minting a token for "+scope.Repo.Name, func(c *gh.Client) (*gh.Response, error) {
 		path := fmt.Sprintf("app/installations/%d/access_tokens", inst.id)
 		req, err := c.NewRequest(ctx, http.MethodPost, path, request)
 		if err != nil {

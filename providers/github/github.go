@@ -22,9 +22,9 @@ import (
 
 const (
 	// replication is how long a new token may still be unknown to parts of GitHub.
-	replication = 5 * time.Second
-	attempts    = 4
-	firstPause  = 200 * time.Millisecond
+	replication  = 5 * time.Second
+	readAttempts = 4
+	firstPause   = 200 * time.Millisecond
 )
 
 // WithToken returns the provider for a personal token.
@@ -43,6 +43,13 @@ func (a *api) client(cred providers.Credential) (*gh.Client, error) {
 // call makes one API call, again after a failure that may pass. It returns the last status.
 func (a *api) call(
 	ctx context.Context, cred providers.Credential, what string, do func(*gh.Client) (*gh.Response, error),
+) (int, error) {
+	return a.callUpTo(ctx, readAttempts, cred, what, do)
+}
+
+func (a *api) callUpTo(
+	ctx context.Context, attempts int, cred providers.Credential, what string,
+	do func(*gh.Client) (*gh.Response, error),
 ) (int, error) {
 	client, err := a.client(cred)
 	if err != nil {

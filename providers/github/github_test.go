@@ -199,6 +199,9 @@ func TestMintingOutlastsFaultsAndAWrongClock(t *testing.T) {
 	f := setUp(t)
 	f.hub.SetClockSkew(-20 * time.Minute)
 	f.hub.Fail(fakehub.Mint, 1, http.StatusBadGateway)
+	if _, err := f.app.Mint(t.Context(), f.scope); !providers.IsOutage(err) || len(f.hub.Matching(fakehub.Mint)) != 1 {
+		t.Errorf("a mint with no clear answer must not be repeated: %v", err)
+	}
 	cred := f.mint(t)
 	f.hub.Fail("GET /repos/acme/widgets", 1, http.StatusUnauthorized)
 	if _, err := f.app.Repository(t.Context(), cred, "acme/widgets"); err != nil {

@@ -46,14 +46,15 @@ func KeySigner(key func(context.Context) (secret.Value, error)) providers.Signer
 
 // asApp makes a call with the App's JWT. If GitHub refuses that and its clock is
 // far from ours, the call is made once more by GitHub's clock.
-func (a *app) asApp(ctx context.Context, what string, do func(*gh.Client) (*gh.Response, error)) error {
+func (a *app) asApp(ctx context.Context, attempts int, what string, do func(*gh.Client) (*gh.Response, error)) error {
 	for first := true; ; first = false {
 		token, err := a.appToken(ctx)
 		if err != nil {
 			return err
 		}
 		var date string
-		status, err := a.call(ctx, providers.Credential{Token: token}, what, func(c *gh.Client) (*gh.Response, error) {
+		cred := providers.Credential{Token: token}
+		status, err := a.callUpTo(ctx, attempts, cred, what, func(c *gh.Client) (*gh.Response, error) {
 			resp, err := do(c)
 			if resp != nil && resp.Response != nil {
 				date = resp.Header.Get("Date")

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"jobpass/internal/retry"
 	"jobpass/internal/secret"
 	"jobpass/internal/upstream"
 	"jobpass/policy"
@@ -101,9 +102,18 @@ func Failure(resp *http.Response, forge policy.Forge, what, said string) error {
 			what, forge.URL, cmp.Or(said, "Unauthorized"), forge.Name)
 	default:
 		said = cmp.Or(said, http.StatusText(resp.StatusCode))
-		return fmt.Errorf("%s: %s answered %d %s", what, forge.URL, resp.StatusCode, said)
+		err := fmt.Errorf("%s: %s answered %d %s", what, forge.URL, resp.StatusCode, said)
+		if retry.IsOutage(resp.StatusCode) {
+			return outageError{err}
+		}
+		return err
 	}
 }
+
+// An outageError is a providers.ErrOutage in words of its own.
+type outageError struct{ error }
+
+func (outageError) Is(target error) bool { return target == providers.ErrOutage }
 
 func rateLimited(resp *http.Response) (time.Duration, bool) {
 	if resp.StatusCode != http.StatusForbidden && resp.StatusCode != http.StatusTooManyRequests {
