@@ -88,6 +88,8 @@ type state struct {
 	// Unconfirmed holds, for each branch that is claimed but not known to have
 	// been created, the commits that the job tried to create it at.
 	Unconfirmed map[string][]string `json:"unconfirmed,omitempty"`
+	// Unanswered names the pull requests that count as opened, and that the job may ask for again.
+	Unanswered []string `json:"unanswered,omitempty"`
 	// Credentials are those whose fate is open, and Shared the standing ones on record.
 	Credentials []uint64 `json:"credentials,omitempty"`
 	Shared      []string `json:"shared,omitzero"`

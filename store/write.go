@@ -25,6 +25,13 @@ type Write struct {
 	seq    uint64
 	grant  *policy.Grant
 	action policy.Action
+	// repeats is set on a new pull request that takes the place of an unanswered one.
+	repeats bool
+
+	// Unanswered may be set before Finish, on a new pull request that the forge neither made nor refused as
+	// far as anyone knows. A forge allows one open pull request from a head to a base, so the job's next
+	// attempt at the same one does not count against its limit again.
+	Unanswered bool
 }
 
 // Holdings returns what a job owns now.
@@ -57,7 +64,14 @@ func (s *Store) Begin(ctx context.Context, id string, grant *policy.Grant, actio
 		if err := st.checkCurrent(grant); err != nil {
 			return err
 		}
-		if refusal := grant.Decide(action, st.Holdings).Refusal; refusal != nil {
+		held, unanswered := st.Holdings, -1
+		if open, opens := action.(policy.OpenPullRequest); opens {
+			unanswered = slices.Index(st.Unanswered, branchesOf(open))
+		}
+		if w.repeats = unanswered >= 0; w.repeats {
+			held.Opened--
+		}
+		if refusal := grant.Decide(action, held).Refusal; refusal != nil {
 			return refusal
 		}
 		if st.Writes++; st.Writes > maxJobWrites || st.EventBytes > maxJobEventBytes {
@@ -71,7 +85,10 @@ func (s *Store) Begin(ctx context.Context, id string, grant *policy.Grant, actio
 				return err
 			}
 		case policy.OpenPullRequest:
-			st.Holdings.Opened++
+			st.Holdings.Opened = held.Opened + 1
+			if w.repeats {
+				st.Unanswered = slices.Delete(st.Unanswered, unanswered, unanswered+1)
+			}
 		}
 		t.startCounting(st)
 		st.Counts.count(action, s.nameOf(action))
@@ -180,9 +197,13 @@ func (s *Store) Finish(ctx context.Context, w *Write, outcome policy.Outcome) er
 				}
 			}
 		case policy.OpenPullRequest:
-			if outcome.Result == policy.Failed {
+			failed, number := outcome.Result == policy.Failed, outcome.PullRequest.Number
+			switch {
+			case w.Unanswered || (failed && w.repeats):
+				st.Unanswered = append(st.Unanswered, branchesOf(action))
+			case failed:
 				st.Holdings.Opened--
-			} else if number := outcome.PullRequest.Number; number > 0 && !st.Holdings.HasPullRequest(number) {
+			case number > 0 && !st.Holdings.HasPullRequest(number):
 				outcome.PullRequest.Head = action.Head
 				st.Holdings.PullRequests = append(st.Holdings.PullRequests, outcome.PullRequest)
 			}
@@ -191,6 +212,9 @@ func (s *Store) Finish(ctx context.Context, w *Write, outcome policy.Outcome) er
 		return nil
 	})
 }
+
+// branchesOf names a pull request that has no number yet. No branch's name holds a space.
+func branchesOf(open policy.OpenPullRequest) string { return open.Head + " " + open.Base }
 
 func (t *txn) settleRef(st *state, g *policy.Grant, u policy.RefUpdate, outcome policy.Outcome) error {
 	switch {

@@ -43,6 +43,8 @@ type Permit struct {
 	// answered that nothing is there.
 	wrote      bool
 	missedName string
+	// unanswered is set if the forge gave the write no answer, or one in the 500s.
+	unanswered bool
 	// opened is the number that the forge gave a new pull request. numberPaths say where a GraphQL reply has it.
 	opened      int
 	numberPaths [][]string
@@ -143,7 +145,9 @@ func (p *Permit) send(r *http.Request) (*http.Response, error) {
 	if action, ok := p.action.(policy.Egress); ok {
 		return p.sendEgress(action, r)
 	}
-	return p.sendToForge(r)
+	resp, err := p.sendToForge(r)
+	p.noteAnswer(resp, err)
+	return resp, err
 }
 
 // redirectsItself says why a server might not go by the request's method and URL. It returns "" if there is no reason.
@@ -208,7 +212,7 @@ func (p *Permit) Done(outcome policy.Outcome) {
 	}
 	p.cancel()
 	j.budget.release(p.action)
-	outcome = p.confirmed(outcome)
+	outcome = p.settled(p.confirmed(outcome))
 	if p.write != nil {
 		about := []any{"job", j.id, "action", p.action.Kind(), "result", outcome.Result.String()}
 		if err := j.opts.Store.Finish(context.Background(), p.write, outcome); err != nil {

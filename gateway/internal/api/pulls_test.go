@@ -196,8 +196,31 @@ func TestAWritesOutcomeIsNeverMoreCertainThanTheForge(t *testing.T) {
 	if want := []policy.Result{policy.Failed, policy.Unknown, policy.Unknown}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	r.grant.PullRequests.Max = new(2)
+	// The forge may have made that one, so it counts against any other. Asking for it again does not count twice.
+	r.grant.PullRequests.Max, r.grant.PullRequests.Bases = new(1), []string{"main", "release"}
+	r.refused("pull_requests.max", openLine, `{"title":"Fix","head":"agent/fix","base":"release"}`)
+	r.do(openLine, openBody).OK(t)
 	r.refused("pull_requests.max", openLine, openBody)
+}
+
+func TestOnlyAnUnansweredRequestGivesTheJobAPullRequestThatItFinds(t *testing.T) {
+	t.Parallel()
+	r := newHubRig(t)
+	holds := func() bool {
+		held, _ := r.job.Holdings(t.Context())
+		return held.HasPullRequest(r.repo.Pulls()[0].Number)
+	}
+	// The forge has a pull request of the branch, and nothing shows that it is the job's.
+	r.hub.FailLate("POST /pulls", 1, http.StatusUnprocessableEntity)
+	r.do(openLine, openBody)
+	r.hub.Fail("POST /pulls", 1, http.StatusOK)
+	if r.do(openLine, openBody); holds() {
+		t.Error("the job holds a pull request after requests that the forge answered")
+	}
+	r.hub.Fail("POST /pulls", 1, http.StatusBadGateway)
+	if r.do(openLine, openBody); !holds() {
+		t.Error("the job does not hold the pull request that the forge has")
+	}
 }
 
 func TestAPullRequestIsRecordedThoughTheClientHangsUp(t *testing.T) {

@@ -19,6 +19,9 @@ import (
 // forwardTime bounds sending a push upstream and hearing what became of it.
 const forwardTime = time.Hour
 
+// settleTimeout bounds the look at the forge's refs after a push that got no report.
+const settleTimeout = 10 * time.Second
+
 // A push that the forge refuses for a reason that passes is sent up to pushAttempts times, pushPause apart.
 const (
 	pushAttempts = 3
@@ -90,12 +93,25 @@ func (p *push) send(verdict *guard.Verdict) (report gitwire.Report, err error) {
 		reply.Close()
 	}
 	outcome := p.outcome(report, err)
+	if outcome.Result == policy.Unknown && p.hasArrived(ctx) {
+		report, err = gitwire.Report{}, nil
+		outcome = policy.Outcome{Result: policy.Succeeded, Detail: "no report, but the forge has it"}
+	}
 	permit.Done(outcome)
 	p.takeRefs()
 	if outcome.Result == policy.Unknown {
 		err = fmt.Errorf("the forge did not say what became of the push (%s); fetch to see", remote.Cause(err))
 	}
 	return report, err
+}
+
+// hasArrived reports whether the forge's refs are where the push was to put them. If they are not,
+// the push may still be on its way.
+func (p *push) hasArrived(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	refs, err := lookAtRefs(ctx, p.repo)
+	return err == nil && p.isDoneIn(refs)
 }
 
 func (p *push) outcome(report gitwire.Report, err error) policy.Outcome {

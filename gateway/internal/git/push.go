@@ -110,6 +110,12 @@ func (p *push) run() (err error) {
 			return err
 		}
 	}
+	// Git sends a push again by itself if its connection is cut, as when the broker is restarted.
+	if slices.ContainsFunc(p.Commands, differs) && p.isRepeat() {
+		_, _ = io.CopyN(io.Discard, p.r.Body, maxDrain)
+		p.report(gitwire.Report{})
+		return nil
+	}
 	verdict, err := guard.Judge(p.ctx, guard.Push{
 		Target: p.refs, Request: p.Push, Pack: p.rest, Mirrors: p.mirrors, Fetch: fetcher(p.repo),
 		FetchUpstream: fetcher(&remote.Repo{Job: p.job, Name: p.job.Grant().Upstream.Name}),
@@ -125,6 +131,24 @@ func (p *push) run() (err error) {
 		}
 	}
 	return err
+}
+
+// isRepeat reports whether the push is for the job's own branches, and the forge has them there already.
+func (p *push) isRepeat() bool {
+	if !p.isDoneIn(p.refs) {
+		return false
+	}
+	held, err := p.job.Holdings(p.ctx)
+	isForeign := func(c gitwire.Command) bool {
+		_, own := held.Branch(c.Ref)
+		return !own
+	}
+	return err == nil && !slices.ContainsFunc(p.Commands, isForeign)
+}
+
+// isDoneIn reports whether each ref is where the push is to put it.
+func (p *push) isDoneIn(refs *permit.Refs) bool {
+	return !slices.ContainsFunc(p.Commands, func(c gitwire.Command) bool { return refs.Advert().Tip(c.Ref) != c.New })
 }
 
 // unjudged records the guard's refusal, or words its failure.

@@ -1,0 +1,58 @@
+package permit
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"jobpass/policy"
+	"jobpass/providers"
+)
+
+// settleTimeout bounds the question what became of a write.
+const settleTimeout = 10 * time.Second
+
+// noteAnswer is told how each request to the forge ended. The write is a permit's last.
+func (p *Permit) noteAnswer(resp *http.Response, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.unanswered = p.wrote && (err != nil || resp.StatusCode >= http.StatusInternalServerError)
+}
+
+// settled asks the forge what became of a new pull request for which it gave no answer, or one in the 500s.
+// A forge may make one and then fail. If it shows none, one may still be on its way, so the outcome stays unknown.
+func (p *Permit) settled(outcome policy.Outcome) policy.Outcome {
+	p.mu.Lock()
+	unanswered := p.unanswered
+	p.mu.Unlock()
+	open, opens := p.action.(policy.OpenPullRequest)
+	if !opens || outcome.Result != policy.Unknown || !unanswered {
+		return outcome
+	}
+	ctx, cancel := context.WithTimeout(p.job.ctx, settleTimeout)
+	defer cancel()
+	pull, err := p.job.findUnheld(ctx, open.Head)
+	if err != nil || pull.Number == 0 {
+		p.write.Unanswered = true
+		return outcome
+	}
+	return policy.Outcome{Result: policy.Succeeded, PullRequest: pull, Detail: "no answer, but the forge has it"}
+}
+
+// findUnheld returns the open pull request of one of the job's branches, unless the job holds that already.
+func (j *Job) findUnheld(ctx context.Context, branch string) (pull policy.PullRequest, err error) {
+	g := j.Grant()
+	from := providers.ForkBranch{Fork: g.Repo, Upstream: g.BaseRepo(), Branch: branch}
+	ask := func(forge providers.Forge, cred providers.Credential) (err error) {
+		pull, err = forge.Proposed(ctx, cred, from)
+		return err
+	}
+	if err := j.credentials.Ask(ctx, policy.ReadAPI{}, "whether it opened the pull request", ask); err != nil {
+		return pull, err
+	}
+	held, err := j.Holdings(ctx)
+	if held.HasPullRequest(pull.Number) {
+		return policy.PullRequest{}, err
+	}
+	return pull, err
+}
