@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 
 	"jobpass/internal/safetext"
@@ -17,20 +16,16 @@ const caughtUpNote = "caught-up"
 // errBehind is the content guard's refusal of a branch that starts too far back.
 var errBehind = errors.New("git push failed: the branch starts before a change to a protected path")
 
+// push is safe to repeat. Git reads the forge's refs first, and sends nothing if an earlier attempt has arrived.
 func (w *Workspace) push(ctx context.Context, commit, branch string) error {
-	var said strings.Builder
-	cmd := w.command(ctx, "push", "--quiet", "origin", commit+":refs/heads/"+branch)
-	cmd.Stdout = io.MultiWriter(w.Log, &said)
-	cmd.Stderr = cmd.Stdout
-	switch err := cmd.Run(); {
+	said, err := w.online(ctx, "push", "--quiet", "origin", commit+":refs/heads/"+branch)
+	switch {
 	case err == nil:
 		w.Pushed = w.resolve(ctx, commit)
-		return nil
-	case strings.Contains(said.String(), policy.RebaseAdvice):
+	case strings.Contains(said, policy.RebaseAdvice):
 		return errBehind
-	default:
-		return fmt.Errorf("git push failed: %w", err)
 	}
+	return err
 }
 
 // pushInPlace pushes HEAD, merged with the base if the user's checkout lags too far for the
@@ -53,7 +48,7 @@ func (w *Workspace) pushInPlace(ctx context.Context, branch, base string) error 
 		w.sayf("your checkout lags behind %s, so that is merged into the job's branch; your tree stays as it is",
 			safetext.Line(base))
 		ref := w.baseRef(ctx, base)
-		if err := w.do(ctx, "fetch", "--quiet", w.baseRemote(ctx), "+refs/heads/"+base+":"+ref); err != nil {
+		if _, err := w.online(ctx, "fetch", "--quiet", w.baseRemote(ctx), "+refs/heads/"+base+":"+ref); err != nil {
 			return err
 		}
 		if tip, err = w.mergeAside(ctx, tip, ref, base); err != nil {

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"jobpass/internal/gitcmd"
+	"jobpass/internal/retry"
 	"jobpass/internal/safetext"
 )
 
@@ -37,7 +38,13 @@ func (w *Workspace) uploadLargeFiles(ctx context.Context, commits []string) erro
 		}
 	}
 	for batch := range slices.Chunk(here, uploadBatch) {
-		if err := w.do(ctx, append([]string{"lfs", "push", "--object-id", "origin"}, batch...)...); err != nil {
+		// A large file is named by its content, so the forge takes it only once.
+		upload := append([]string{"lfs", "push", "--object-id", "origin"}, batch...)
+		err := w.forge.Do(ctx, func() error {
+			err := w.do(ctx, upload...)
+			return retry.Git(err, fmt.Sprint(err))
+		})
+		if err != nil {
 			return fmt.Errorf("the large files could not be uploaded: %w", err)
 		}
 	}

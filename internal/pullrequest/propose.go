@@ -13,9 +13,11 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 
+	"jobpass/internal/retry"
 	"jobpass/internal/safetext"
 	"jobpass/internal/secret"
 	"jobpass/policy"
@@ -37,6 +39,8 @@ type Gateway struct {
 	URL    string
 	Pass   secret.Value
 	Client *http.Client
+	// Forge waits out the hiccups of the gateway and of the forge behind it.
+	Forge *retry.Waiter
 }
 
 // FromEnvironment returns the gateway of the job that the process runs in.
@@ -46,7 +50,10 @@ func FromEnvironment() (*Gateway, error) {
 		return nil, errors.New("JOBPASS_PASS is not set: this command works inside a job; start one with jobpass run")
 	}
 	address := cmp.Or(os.Getenv("JOBPASS_GATEWAY"), "http://"+policy.GatewayHost)
-	return &Gateway{URL: strings.TrimSuffix(address, "/"), Pass: secret.New(pass), Client: http.DefaultClient}, nil
+	return &Gateway{
+		URL: strings.TrimSuffix(address, "/"), Pass: secret.New(pass), Client: http.DefaultClient,
+		Forge: retry.ForForge(os.Stderr),
+	}, nil
 }
 
 // A Request describes a pull request. Every field may be left out.
@@ -79,11 +86,11 @@ type Result struct {
 // When only the labels or reviewers fail, the result comes with the error.
 func (g *Gateway) Open(ctx context.Context, r Request) (Result, error) {
 	var me policy.Whoami
-	if err := g.call(ctx, http.MethodGet, "/whoami", nil, &me); err != nil {
+	if err := g.insist(ctx, http.MethodGet, "/whoami", nil, &me); err != nil {
 		return Result{}, err
 	}
 	grant := &me.Grant
-	open, hasPullRequests := openers[grant.Forge.Kind]
+	newOpener, hasPullRequests := openers[grant.Forge.Kind]
 	if !hasPullRequests {
 		branch, _ := (repo{dir: r.Dir}).ask(ctx, "symbolic-ref", "--short", "HEAD")
 		return Result{}, &NoPullRequestsError{grant.Repo.Name, cmp.Or(r.Head, branch, "your branch")}
@@ -91,22 +98,43 @@ func (g *Gateway) Open(ctx context.Context, r Request) (Result, error) {
 	if err := r.fill(ctx, &me); err != nil {
 		return Result{}, err
 	}
-	return open(ctx, g, &me, r)
+	o := opening{gateway: g, forge: newOpener(g, grant, r), head: r.Head, held: me.Holdings}
+	var result Result
+	err := g.Forge.Do(ctx, func() (err error) {
+		result, err = o.attempt(ctx)
+		return err
+	})
+	switch {
+	case err != nil:
+		return Result{}, err
+	case result.Existing:
+		return result, nil
+	}
+	return result, o.forge.decorate(ctx, result.Number)
 }
 
-// CheckPushed fails unless the gateway saw the branch reach the commit. The
+// CheckPushed fails unless the branch has reached the commit on the job's forge. The
 // command may have pointed origin somewhere else.
 func (g *Gateway) CheckPushed(ctx context.Context, branch, commit string) error {
 	var me policy.Whoami
-	if err := g.call(ctx, http.MethodGet, "/whoami", nil, &me); err != nil {
+	if err := g.insist(ctx, http.MethodGet, "/whoami", nil, &me); err != nil {
 		return err
 	}
-	if held, _ := me.Holdings.Branch("refs/heads/" + branch); held.Tip != commit {
-		return fmt.Errorf("the push did not reach %s, since origin leads elsewhere; resume the job with --pr and "+
-			`the command: sh -c 'git remote remove origin; git remote add -f origin "$JOBPASS_GIT_URL"'`,
-			me.Grant.Repo.Name)
+	ref := "refs/heads/" + branch
+	held, isHeld := me.Holdings.Branch(ref)
+	if held.Tip == commit {
+		return nil
 	}
-	return nil
+	// The gateway does not know what became of a push during which it was restarted.
+	if isHeld {
+		list := func() *exec.Cmd { return repo{}.command(ctx, "ls-remote", os.Getenv("JOBPASS_GIT_URL"), ref) }
+		if listed, _ := g.Forge.RunGit(ctx, io.Discard, list); strings.Contains(listed, commit+"\t"+ref+"\n") {
+			return nil
+		}
+	}
+	return fmt.Errorf("the push did not reach %s, since origin leads elsewhere; resume the job with --pr and "+
+		`the command: sh -c 'git remote remove origin; git remote add -f origin "$JOBPASS_GIT_URL"'`,
+		me.Grant.Repo.Name)
 }
 
 // fill puts in the defaults.
@@ -153,6 +181,12 @@ func currentBranch(ctx context.Context, dir string, held policy.Holdings) (strin
 	return strings.TrimPrefix(ref, "refs/heads/"), nil
 }
 
+// insist is call for a request that is safe to repeat: a read, or a write that only adds to a set.
+func (g *Gateway) insist(ctx context.Context, method, path string, body, into any) error {
+	return g.Forge.Do(ctx, func() error { return g.call(ctx, method, path, body, into) })
+}
+
+// call makes one request, and marks a failure that may pass.
 func (g *Gateway) call(ctx context.Context, method, path string, body, into any) error {
 	var content bytes.Buffer
 	if body != nil {
@@ -168,15 +202,16 @@ func (g *Gateway) call(ctx context.Context, method, path string, body, into any)
 	req.Header.Set("Content-Type", "application/json")
 	resp, err := g.Client.Do(req)
 	if err != nil {
-		return fmt.Errorf("the gateway was not reached: %w", err)
+		return retry.IfCut(fmt.Errorf("the gateway was not reached: %w", err))
 	}
 	defer resp.Body.Close()
 	reply, err := io.ReadAll(io.LimitReader(resp.Body, maxReply))
 	if err != nil {
-		return fmt.Errorf("the gateway's reply was cut short: %w", err)
+		return retry.IfCut(fmt.Errorf("the gateway's reply was cut short: %w", err))
 	}
 	if resp.StatusCode/100 != 2 {
-		return errors.New(safetext.Line(explain(resp.StatusCode, reply)))
+		failure := &statusError{resp.StatusCode, safetext.Line(explain(resp.StatusCode, reply))}
+		return retry.Reply(failure, resp, string(reply))
 	}
 	if err := json.Unmarshal(reply, into); err != nil {
 		return fmt.Errorf("the gateway's reply is not JSON: %w", err)

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"jobpass/internal/retry"
 	"jobpass/internal/secret"
 	"jobpass/internal/testbed"
 	"jobpass/policy"
@@ -46,7 +47,7 @@ func newFixture(t *testing.T) *fixture {
 		_, _ = io.WriteString(w, reply)
 	}))
 	t.Cleanup(server.Close)
-	r.gateway = &Gateway{URL: server.URL, Pass: secret.New("the-pass"), Client: server.Client()}
+	r.gateway = &Gateway{URL: server.URL, Pass: secret.New("the-pass"), Client: server.Client(), Forge: new(retry.Waiter)}
 	return r
 }
 

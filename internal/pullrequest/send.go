@@ -7,9 +7,12 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"jobpass/internal/retry"
 )
 
 // A Workspace is the job's clone, or the user's tree over a private git folder, seen
@@ -24,11 +27,12 @@ type Workspace struct {
 	notes string
 	// start is the commit at which the job began, and empty in a repository without one.
 	start string
+	forge *retry.Waiter
 }
 
 // OpenWorkspace opens the workspace whose top is the current folder.
 func OpenWorkspace(ctx context.Context, log io.Writer) (*Workspace, error) {
-	w := &Workspace{Log: log}
+	w := &Workspace{Log: log, forge: retry.ForForge(log)}
 	gitDir, err := w.ask(ctx, "rev-parse", "--git-common-dir")
 	if err == nil {
 		gitDir, err = filepath.Abs(gitDir)
@@ -77,6 +81,11 @@ func (w *Workspace) show(ctx context.Context, args ...string) error {
 		return fmt.Errorf("git %s failed: %w", args[0], err)
 	}
 	return nil
+}
+
+// online is show for a command that talks to the forge and is safe to repeat. It returns what git said.
+func (w *Workspace) online(ctx context.Context, args ...string) (string, error) {
+	return w.forge.RunGit(ctx, w.Log, func() *exec.Cmd { return w.command(ctx, args...) })
 }
 
 // A Proposal says how the work is to be sent.

@@ -1,7 +1,6 @@
 package inside
 
 import (
-	"bytes"
 	"context"
 	"encoding/base64"
 	"errors"
@@ -36,7 +35,7 @@ func signFile(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
-	signature, err := askGateway(ctx, http.MethodPost, "/sign", bytes.NewReader(commit))
+	signature, err := askGateway(ctx, http.MethodPost, "/sign", commit)
 	if err != nil {
 		return err
 	}
@@ -48,7 +47,7 @@ func signInput(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	signature, err := askGateway(ctx, http.MethodPost, "/sign", bytes.NewReader(commit))
+	signature, err := askGateway(ctx, http.MethodPost, "/sign", commit)
 	if err != nil {
 		return err
 	}
