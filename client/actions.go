@@ -10,6 +10,8 @@ import (
 	"net/url"
 	"os"
 	"time"
+
+	"jobpass/internal/retry"
 )
 
 // The variables with which a GitHub Actions job mints OIDC tokens for any audience.
@@ -19,7 +21,11 @@ const (
 	ActionsTokenVariable = "ACTIONS_ID_TOKEN_REQUEST_TOKEN"
 )
 
-const actionsTimeout = 30 * time.Second
+const (
+	actionsTimeout = 30 * time.Second
+	// actionsOutage is how long a failing token endpoint is asked again.
+	actionsOutage = 10 * time.Second
+)
 
 // Actions returns an Options.Identity that asks GitHub Actions for a fresh OIDC
 // token each time. It returns nil outside a job that has the permission
@@ -30,7 +36,11 @@ func Actions(audience string) func(context.Context) (Token, error) {
 		return nil
 	}
 	return func(ctx context.Context) (Token, error) {
-		token, err := actionsToken(ctx, address, bearer, audience)
+		var token Token
+		err := (&retry.Waiter{Limit: actionsOutage}).Do(ctx, func() (err error) {
+			token, err = actionsToken(ctx, address, bearer, audience)
+			return err
+		})
 		if err != nil {
 			return "", fmt.Errorf("cannot get an OIDC token from GitHub Actions: %w", err)
 		}
@@ -55,9 +65,12 @@ func actionsToken(ctx context.Context, address string, bearer Token, audience st
 	req.Header.Set("Authorization", "Bearer "+bearer.Reveal())
 	resp, err := http.DefaultTransport.RoundTrip(req)
 	if err != nil {
-		return "", err
+		return "", retry.IfCut(err)
 	}
 	defer resp.Body.Close()
+	if retry.IsOutage(resp.StatusCode) {
+		return "", retry.Passing(fmt.Errorf("it answered %s", resp.Status), 0)
+	}
 	var reply struct{ Value Token }
 	if err := json.NewDecoder(io.LimitReader(resp.Body, maxProblem)).Decode(&reply); err != nil || reply.Value == "" {
 		return "", fmt.Errorf(`it answered %s with no token; give the job the permission "id-token: write"`,

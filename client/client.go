@@ -18,6 +18,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/netip"
 	"net/url"
 	"strconv"
@@ -154,7 +155,7 @@ func (c *Client) Wait(ctx context.Context, id string, handle Token) (*Job, error
 		if err == nil && !job.Live() {
 			return job, nil
 		}
-		if p, ok := errors.AsType[*Problem](err); ok && p.Status < 500 && p.Status != http.StatusTooManyRequests {
+		if p, ok := errors.AsType[*Problem](err); ok && !p.Temporary() {
 			return nil, err
 		}
 		if err == nil {
@@ -221,7 +222,7 @@ func (c *Client) Receipt(ctx context.Context, id string, handle Token) (string, 
 		return "", err
 	}
 	defer body.Close()
-	receipt, err := io.ReadAll(io.LimitReader(body, maxReply))
+	receipt, err := c.readAll(body)
 	return string(receipt), err
 }
 
@@ -271,14 +272,22 @@ func callJSON[Reply any](ctx context.Context, c *Client, method, path string, to
 	if resp.StatusCode == http.StatusNoContent {
 		return reply, nil
 	}
-	text, err := io.ReadAll(io.LimitReader(resp.Body, maxReply))
-	if err == nil {
-		err = json.Unmarshal(text, reply)
-	}
+	text, err := c.readAll(resp.Body)
 	if err != nil {
+		return nil, err
+	}
+	if err := json.Unmarshal(text, reply); err != nil {
 		return nil, fmt.Errorf("the reply of %s is not a jobpass broker's: %w", c.server, err)
 	}
 	return reply, nil
+}
+
+func (c *Client) readAll(body io.Reader) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(body, maxReply))
+	if err != nil {
+		return nil, &UnreachableError{Server: c.server, Connected: true, Err: err}
+	}
+	return text, nil
 }
 
 // send returns a reply whose status is 2xx, or an error.
@@ -312,9 +321,11 @@ func (c *Client) roundTrip(req *http.Request, token Token) (*http.Response, erro
 	if token != "" {
 		req.Header.Set("Authorization", "Bearer "+token.Reveal())
 	}
-	resp, err := c.transport.RoundTrip(req)
+	connected := false
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected = true }}
+	resp, err := c.transport.RoundTrip(req.WithContext(httptrace.WithClientTrace(req.Context(), trace)))
 	if err != nil {
-		return nil, fmt.Errorf("cannot reach the broker at %s: %w", c.server, err)
+		return nil, &UnreachableError{Server: c.server, Connected: connected, Err: err}
 	}
 	return resp, nil
 }
@@ -327,11 +338,13 @@ func (c *Client) problem(resp *http.Response) *Problem {
 	if json.Unmarshal(text, p) != nil || p.Detail == "" {
 		start := safetext.Clip(strings.TrimSpace(string(text)), maxQuoted)
 		detail := fmt.Sprintf("%s answered %s: %s", c.server, resp.Status, start)
-		p = &Problem{Type: "about:blank", Title: http.StatusText(resp.StatusCode), Detail: detail}
+		p = &Problem{Type: "about:blank", Title: http.StatusText(resp.StatusCode), Detail: detail, FromProxy: true}
 	}
 	p.Status, p.Detail = resp.StatusCode, safetext.Line(p.Detail)
 	if seconds, err := strconv.Atoi(resp.Header.Get("Retry-After")); err == nil {
 		p.RetryAfter = time.Duration(seconds) * time.Second
+	} else if at, err := http.ParseTime(resp.Header.Get("Retry-After")); err == nil {
+		p.RetryAfter = max(time.Until(at), 0)
 	}
 	return p
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net/http"
 	"time"
 
 	"jobpass/policy"
@@ -285,6 +286,29 @@ type Problem struct {
 	Refusal *policy.Refusal `json:"refusal,omitzero"`
 	// RetryAfter is the pause that the server asked for.
 	RetryAfter time.Duration `json:"-"`
+	// FromProxy is set for a reply that is not of the control API, such as a load balancer's.
+	FromProxy bool `json:"-"`
 }
 
 func (p *Problem) Error() string { return p.Detail }
+
+// Temporary reports whether the same request may succeed later, at an address that is known to be a broker's.
+func (p *Problem) Temporary() bool {
+	// Some load balancers answer 404 while they have no server.
+	hasNoServer := p.FromProxy && p.Status == http.StatusNotFound
+	return hasNoServer || p.Status == http.StatusTooManyRequests || p.Status >= http.StatusInternalServerError
+}
+
+// An UnreachableError says that no whole reply came.
+type UnreachableError struct {
+	Server string
+	// Connected is false if the request certainly did not reach the broker.
+	Connected bool
+	Err       error
+}
+
+func (e *UnreachableError) Error() string {
+	return fmt.Sprintf("cannot reach the broker at %s: %v", e.Server, e.Err)
+}
+
+func (e *UnreachableError) Unwrap() error { return e.Err }

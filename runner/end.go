@@ -3,13 +3,9 @@ package runner
 import (
 	"context"
 	"sync"
-	"time"
 
 	"jobpass/client"
 )
-
-// endTimeout bounds the request that ends the job.
-const endTimeout = 30 * time.Second
 
 // end has the broker end the job, disposes of the workspace, and writes the closing lines. It
 // returns the broker's record, or nil, and whether the job lasted until its command had finished.
@@ -17,9 +13,17 @@ func (j *job) end(ctx context.Context, cutShort bool) (record *client.Job, finis
 	var disposal error
 	var disposing sync.WaitGroup
 	disposing.Go(func() { disposal = j.dispose() })
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
-	defer cancel()
-	record, err := j.Client.End(ctx, j.issued.ID, j.issued.Handle)
+	// A broker that takes long to hear of the end must not take the job for abandoned meanwhile.
+	beating, stop := context.WithCancel(ctx)
+	defer stop()
+	if timeout := j.issued.Heartbeat.Std(); timeout > 0 {
+		go j.beat(beating, timeout/3, timeout/3)
+	}
+	// To end a job that has ended only returns its record.
+	err := j.askAtTheEnd(ctx, func(ctx context.Context) (err error) {
+		record, err = j.Client.End(ctx, j.issued.ID, j.issued.Handle)
+		return err
+	})
 	disposing.Wait()
 
 	j.summarise(record, cutShort, err, disposal)

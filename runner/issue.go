@@ -34,7 +34,7 @@ func (j *job) issue(ctx context.Context) (err error) {
 	j.Request.Ref = j.startOnForge(ctx)
 	for {
 		j.Request.Isolation = j.backend.Isolation()
-		if j.issued, err = j.Client.Create(ctx, j.Request); err == nil {
+		if err = j.create(ctx); err == nil {
 			return j.accept(ctx)
 		}
 		problem, ok := errors.AsType[*client.Problem](err)

@@ -20,6 +20,9 @@ die() {
 	exit 1
 }
 
+# online ARG... runs a git command that fetches, and again after a hiccup of the broker or the forge.
+online() { jobpass guest git "$@"; }
+
 # mark REMOTE ROLE tells the forge's own tool that the remote has the pull requests (base) or the branches (head).
 mark() {
 	git config --get-all "jobpass.$2Mark" | while read -r key value; do
@@ -31,7 +34,7 @@ mark() {
 clone() {
 	remote=$1
 	shift
-	git clone --quiet --no-checkout --origin "$remote" "$@" .
+	online clone --quiet --no-checkout --origin "$remote" "$@" .
 	[ "$remote" != origin ] ||
 		git config --add remote.origin.fetch "+refs/heads/$JOBPASS_BRANCH*:refs/remotes/origin/$JOBPASS_BRANCH*"
 	mark "$remote" base
@@ -52,7 +55,7 @@ add_fork() {
 	git config remote.lfsdefault upstream
 	git config remote.lfspushdefault origin
 	git config lfs.remote.searchall true
-	git fetch --quiet --no-tags "$@" origin || die "the fork $JOBPASS_REPO could not be fetched"
+	online fetch --quiet --no-tags "$@" origin || die "the fork $JOBPASS_REPO could not be fetched"
 }
 
 commit_of() { git rev-parse --quiet --verify "$1^{commit}"; }
@@ -62,7 +65,7 @@ find_in() {
 	remote=$1
 	shift
 	commit_of "refs/remotes/$remote/$ref" || commit_of "$ref" ||
-		{ git fetch --quiet "$@" "$remote" "$ref" && commit_of FETCH_HEAD; }
+		{ online fetch --quiet "$@" "$remote" "$ref" && commit_of FETCH_HEAD; }
 }
 
 # start_at REF [OPTION...] makes REF the start, and fetches it if no branch or tag leads there.

@@ -41,7 +41,12 @@ func (j *job) keepAlive(ctx context.Context) (context.Context, context.CancelFun
 // relay joins one of the sandbox's connections to the gateway. It reads nothing of
 // what passes, and the pass that it adds binds the connection to this job.
 func (j *job) relay(ctx context.Context, inside net.Conn) {
-	outside, err := j.Client.Tunnel(ctx, j.issued.Pass)
+	// Nothing of the sandbox's has been read yet, so to it a broker that is away is only slow to answer.
+	var outside net.Conn
+	err := j.askBroker(ctx, func() (err error) {
+		outside, err = j.Client.Tunnel(ctx, j.issued.Pass)
+		return err
+	})
 	if errors.Is(err, client.ErrNoUpgrade) {
 		j.toldOfUpgrade.Do(func() { j.sayf(`%v; "jobpass doctor" has the fix`, client.ErrNoUpgrade) })
 	}

@@ -18,6 +18,15 @@ func (j *job) sayf(format string, args ...any) {
 	fmt.Fprintln(j.Log, "jobpass:", safetext.Line(fmt.Sprintf(format, args...)))
 }
 
+// sayOverJob is sayf at a time when the job may have the terminal, in raw mode.
+func (j *job) sayOverJob(format string, args ...any) {
+	line := "jobpass: " + safetext.Line(fmt.Sprintf(format, args...))
+	if file, ok := j.Log.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		line = "\r" + line + "\r"
+	}
+	fmt.Fprintln(j.Log, line)
+}
+
 // slowStep is how long a person waits before wondering what is going on.
 const slowStep = 3 * time.Second
 

@@ -47,10 +47,11 @@ func (j *job) saveReceipt(ctx context.Context) error {
 	if j.receipt == nil {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), endTimeout)
-	defer cancel()
-	receipt, err := j.Client.Receipt(ctx, j.issued.ID, j.issued.Handle)
-	var draft string
+	var receipt, draft string
+	err := j.askAtTheEnd(ctx, func(ctx context.Context) (err error) {
+		receipt, err = j.Client.Receipt(ctx, j.issued.ID, j.issued.Handle)
+		return err
+	})
 	if err == nil {
 		draft, err = j.receipt.writeDraft(receipt + "\n")
 	}

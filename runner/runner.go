@@ -13,7 +13,7 @@
 //	widen.go     add --allow and the agent's model to the built-in policy
 //	secrets.go   refuse an --env, a --mount or a tree that would show a secret
 //	name.go      keep the job's name from other runs
-//	issue.go     get the job from the broker
+//	issue.go     get the job from the broker, whose outages this and later steps wait out (outage.go)
 //	live.go      keep it alive, and carry its connections to the gateway (expiry.go)
 //	home.go      open the conversations and caches that jobs share (caches.go, stranger.go)
 //	prepare.go   make or reopen the workspace (base.go, clone.go, cache.go)
@@ -38,6 +38,7 @@ import (
 	"sync"
 
 	"jobpass/client"
+	"jobpass/internal/retry"
 	"jobpass/internal/tool"
 	"jobpass/runner/internal/checkout"
 	"jobpass/runner/internal/publish"
@@ -88,7 +89,11 @@ type job struct {
 	started, written bool
 	// signalled is the last signal that was passed to the last sandbox, or nil.
 	signalled error
-	life      life
+	// interrupted is set once a signal has stopped the runner's own work, after which it waits out no outage.
+	interrupted bool
+	// broker waits out the broker's outages.
+	broker retry.Waiter
+	life   life
 	// toldOfUpgrade keeps each of the sandbox's connections from repeating that none can work.
 	toldOfUpgrade sync.Once
 }
@@ -136,6 +141,7 @@ func Run(ctx context.Context, opts Options) (Result, error) {
 	status, err := j.work(live, localWork)
 	cutShort := errors.Is(context.Cause(live), errEnded)
 	stop()
+	_, j.interrupted = errors.AsType[interruption](err)
 
 	record, finished := j.end(ctx, cutShort)
 	unsaved := j.saveReceipt(ctx)
@@ -161,6 +167,7 @@ func newJob(opts Options) (_ *job, err error) {
 	}
 	opts.Image = container.ImageFor(opts.Backend, opts.Image)
 	j := &job{Options: opts, secrets: newSecretSet(&opts)}
+	j.broker.For, j.broker.Say = "the broker", j.sayOverJob
 	if j.tree != "" {
 		if err := j.secrets.checkTree(j.tree); err != nil {
 			return nil, fmt.Errorf("no job can work in place in %s: %w", j.tree, err)

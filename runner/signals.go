@@ -48,6 +48,7 @@ func (j *job) passSignals() (_ <-chan os.Signal, release func() error) {
 				return
 			case signal := <-j.Signals:
 				last = interruptionBy(signal)
+				j.broker.GiveUp()
 				select {
 				case passed <- signal:
 				default:

@@ -1,9 +1,13 @@
 package main
 
 import (
+	"errors"
+	"os/exec"
+
 	"github.com/spf13/cobra"
 
 	"jobpass/cmd/jobpass/internal/connect"
+	"jobpass/internal/retry"
 	"jobpass/runner"
 	"jobpass/sandbox/doctor"
 	"jobpass/sandbox/guest"
@@ -44,10 +48,28 @@ func newGuest(*connect.Target) *cobra.Command {
 		},
 	})
 	cmd.AddCommand(&cobra.Command{
+		Use:                "git COMMAND...",
+		Short:              "Run a git command that fetches, and again after a hiccup",
+		Args:               cobra.MinimumNArgs(1),
+		DisableFlagParsing: true,
+		RunE:               runGitPatiently,
+	})
+	cmd.AddCommand(&cobra.Command{
 		Use:   "microvm STAGE",
 		Short: "Be one of the processes between the runner and a microVM's guest",
 		Args:  cobra.ExactArgs(1),
 		RunE:  func(_ *cobra.Command, args []string) error { return microvm.RunStage(args[0]) },
 	})
 	return cmd
+}
+
+// runGitPatiently ends with git's own status, and adds nothing to its last words.
+func runGitPatiently(cmd *cobra.Command, args []string) error {
+	log := cmd.ErrOrStderr()
+	git := func() *exec.Cmd { return exec.CommandContext(cmd.Context(), "git", args...) }
+	_, err := retry.ForForge(log).RunGit(cmd.Context(), log, git)
+	if failed, ran := errors.AsType[*exec.ExitError](err); ran {
+		return exit(failed.ExitCode(), nil)
+	}
+	return err
 }

@@ -137,17 +137,6 @@ func TestRunOutlivesItsTerminalUnderNohup(t *testing.T) {
 	r.Wait(p).Want(143, "its pass is dead")
 }
 
-func TestRunSaysThatItLostItsServer(t *testing.T) {
-	t.Parallel()
-	r := rig.New(t, rig.Options{})
-	server := r.Serve()
-	p := r.StartJob("echo ready; while git ls-remote >/dev/null 2>&1; do sleep 0.2; done; jobpass whoami",
-		server.As("runner")...)
-	p.AwaitOutput(t, "ready")
-	server.Kill()
-	r.Wait(p).Want(1, "the gateway cannot be reached", "could not be ended")
-}
-
 func TestRunInterruptedWhileCloning(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{})
