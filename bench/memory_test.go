@@ -26,7 +26,7 @@ func BenchmarkModelMemory(b *testing.B) {
 	size := scale(20<<20, 2<<20)
 	turn := fmt.Sprintf(`{"role":"user","content":%q},`, strings.Repeat("func main() { print(\"hello\") }\n", 300))
 	for shape, body := range map[string]func(size int) string{
-		"an image":       func(size int) string { return `{"role":"user","content":"` + strings.Repeat("A", size) + `"}` },
+		"an image":       func(size int) string { return `{"content":"` + strings.Repeat("A", size) + `"}` },
 		"a conversation": func(size int) string { return strings.Repeat(turn, size/len(turn)) + "{}" },
 	} {
 		request := func(size int) []byte { return []byte(`{"model":"m","messages":[` + body(size) + `]}`) }

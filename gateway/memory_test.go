@@ -86,7 +86,8 @@ func TestALargeMCPReplyWaitsForMemory(t *testing.T) {
 	t.Parallel()
 	const ping = `{"jsonrpc":"2.0","id":1,"method":"ping"}`
 	result := fmt.Sprintf(`{"jsonrpc":"2.0","id":1,"result":{"a":%q}}`, largeText)
-	for kind, reply := range map[string]string{"application/json": result, "text/event-stream": "data: " + result + "\n\n"} {
+	replies := map[string]string{"application/json": result, "text/event-stream": "data: " + result + "\n\n"}
+	for kind, reply := range replies {
 		host := outside.Serve(t, func(w http.ResponseWriter, _ *http.Request) {
 			w.Header().Set("Content-Type", kind)
 			fmt.Fprint(w, reply)
@@ -116,7 +117,8 @@ func TestABodyHoldsNoMemoryBeforeItComesOrAfterItHasLeft(t *testing.T) {
 	f := start(t, egress.Rule{Model: "anthropic", URL: host.URL, Key: realKey})
 	f.expect(exchange(f.connect(host.Addr), announce("/v1/messages", host.Addr, 32<<20)), http.StatusContinue, "")
 	body := prompt(largeText)
-	fmt.Fprint(f.connect(host.Addr), head("POST /v1/messages", host.Addr, fmt.Sprint("Content-Length: ", len(body))), body)
+	length := fmt.Sprint("Content-Length: ", len(body))
+	fmt.Fprint(f.connect(host.Addr), head("POST /v1/messages", host.Addr, length), body)
 	<-thinking
 	f.awaitNothingHeld()
 }

@@ -81,10 +81,12 @@ func TestAHugeLockFileIsPassedOverAndTheNextIsRead(t *testing.T) {
 		return io.MultiReader(strings.NewReader(head), bytes.NewReader(make([]byte, size+1)))
 	}
 	out := bufio.NewReader(io.MultiReader(answer(maxFileSize+1), answer(11), answer(10)))
+	c := &commitReader{Repository: &Repository{Memory: bodymem.NewPool(slog.Default()).For("job")}}
 	for _, want := range []string{"it is larger than 64 MiB", "with it, the lock files have more than 256 MiB", ""} {
-		text, problem, err := readBlob(out, 10)
-		if err != nil || problem != want || (len(text) == 10) != (want == "") {
-			t.Errorf("got %d bytes, %q, %v; want %q", len(text), problem, err, want)
+		var contents Contents
+		size, err := c.addBlob(t.Context(), &contents, "go.sum", out, 10)
+		if err != nil || (size == 10) != (want == "") || (size == 0 && contents.Files[0].Problem != want) {
+			t.Errorf("got %d bytes, %+v, %v; want %q", size, contents, err, want)
 		}
 	}
 }
