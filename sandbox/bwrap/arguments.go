@@ -36,8 +36,12 @@ func Isolate() []string {
 // Show returns the arguments that make the sandbox's mounts and links below root, which is empty for "/".
 func Show(box *host.Sandbox, root string) (args []string) {
 	// Left to itself, bubblewrap would make the folders above a mount private to root.
+	var made string
 	add := func(target string, option ...string) {
-		args = append(append(append(args, "--dir", filepath.Dir(root+target)), option...), root+target)
+		if dir := filepath.Dir(root + target); dir != made {
+			args, made = append(args, "--dir", dir), dir
+		}
+		args = append(append(args, option...), root+target)
 	}
 	// Linux renames no folder that is a mount point anywhere in the namespace. These
 	// mounts end up beneath the workspace, so they are in the way of nothing else.

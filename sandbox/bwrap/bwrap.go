@@ -9,7 +9,9 @@ package bwrap
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 
 	"jobpass/policy"
@@ -97,8 +99,13 @@ func (Backend) Run(ctx context.Context, spec *sandbox.Spec) (sandbox.Result, err
 		return sandbox.Result{}, err
 	}
 	defer zero.Close()
+	files, copies := []*os.File{zero}, box.TakeSmallFiles()
+	for _, small := range copies {
+		defer small.Close()
+		files = append(files, small.File)
+	}
 	return box.Run(ctx, &host.Engine{
-		Args: append([]string{program}, arguments(box, takesSize(program))...), Files: []*os.File{zero},
+		Args: append([]string{program}, arguments(box, copies, takesSize(program))...), Files: files,
 		Limits: box.Limits, OwnUsers: os.Geteuid() != 0, Diagnoses: diagnoses,
 	})
 }
@@ -110,7 +117,8 @@ func takesSize(program string) bool {
 	return bytes.Contains(binary, []byte("--size\x00"))
 }
 
-func arguments(box *host.Sandbox, sized bool) []string {
+// arguments expects the text "0" at descriptor 3, and the copies at those that follow.
+func arguments(box *host.Sandbox, copies []host.SmallFile, sized bool) []string {
 	args := append(Isolate(),
 		"--proc", "/proc", "--dev", "/dev",
 		// This setting is the new network namespace's own. It lets the guest listen on
@@ -122,6 +130,10 @@ func arguments(box *host.Sandbox, sized bool) []string {
 			args = append(args, "--size", strconv.FormatInt(box.Defaults.Scratch, 10))
 		}
 		args = append(args, "--perms", "1777", "--tmpfs", dir)
+	}
+	for i, small := range copies {
+		args = append(args, "--dir", filepath.Dir(small.Name()),
+			"--perms", fmt.Sprintf("%04o", small.Mode), "--file", strconv.Itoa(4+i), small.Name())
 	}
 	args = append(args, Show(box, "")...)
 	// In a writable /proc, a job could lower the score that makes it the first to be killed for memory.

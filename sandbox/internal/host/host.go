@@ -9,6 +9,7 @@ package host
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -223,8 +224,9 @@ func (box *Sandbox) generate() error {
 			err = box.bindFile(path, file.Data)
 		default:
 			// A link costs less than a mount.
-			box.Links = append(box.Links, Link{path, sandbox.RunDir + path})
-			err = writeFile(box.hostPath(sandbox.RunDir+path), file.Data, 0o644)
+			target := sandbox.RunDir + "/etc/" + flatName(path)
+			box.Links = append(box.Links, Link{path, target})
+			err = writeFile(box.hostPath(target), file.Data, 0o644)
 		}
 		if err != nil {
 			return fmt.Errorf("making the sandbox's file %s: %w", file.Path, err)
@@ -259,7 +261,18 @@ func (box *Sandbox) showGuest() error {
 }
 
 // hostPath returns where the generated file with that path inside is kept.
-func (box *Sandbox) hostPath(path string) string { return filepath.Join(box.Dir, "files", path) }
+func (box *Sandbox) hostPath(path string) string {
+	if sandbox.Within(path, sandbox.RunDir) {
+		return filepath.Join(box.Dir, "run", strings.TrimPrefix(path, sandbox.RunDir))
+	}
+	return filepath.Join(box.Dir, flatName(path))
+}
+
+// flatName gives a path a name of its own that needs no folders, which are slow to make and to remove.
+func flatName(path string) string {
+	sum := sha256.Sum256([]byte(path))
+	return fmt.Sprintf("%x-%.40s", sum[:8], filepath.Base(path))
+}
 
 func (box *Sandbox) bindFile(path string, data []byte) error {
 	box.binds = append(box.binds, Bind{Source: box.hostPath(path), Target: path})

@@ -4,6 +4,8 @@ package host
 
 import (
 	"errors"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -25,7 +27,10 @@ func (box *Sandbox) Skeleton() (string, error) {
 	for _, dir := range box.Scratch() {
 		errs = append(errs, mkdirAll(root+dir))
 	}
-	box.binds = slices.DeleteFunc(box.binds, func(b Bind) bool { return copied(b, root) })
+	for _, file := range box.TakeSmallFiles() {
+		data, err := io.ReadAll(file)
+		errs = append(errs, err, file.Close(), writeFile(root+file.Name(), data, file.Mode))
+	}
 	for _, m := range box.Mounts() {
 		if info, err := os.Stat(m.Source); err == nil && !info.IsDir() {
 			errs = append(errs, writeFile(root+m.Target, nil, 0o644))
@@ -50,20 +55,35 @@ func (box *Sandbox) Skeleton() (string, error) {
 	return root, errors.Join(errs...)
 }
 
-// copied puts one of the host's files in /etc under root, if it can: each mount
-// costs gVisor milliseconds. A copy must give nobody a permission that they lack.
-func copied(b Bind, root string) bool {
-	if !sandbox.Within(b.Target, "/etc") || b.Source != b.Target {
-		return false
-	}
-	return copyPublic(b.Source, root+b.Target)
+// A SmallFile is one of the host's, open for reading. Its name is also its path inside.
+type SmallFile struct {
+	*os.File
+	Mode fs.FileMode
 }
 
-func copyPublic(source, target string) bool {
-	info, err := os.Stat(source)
-	if err != nil || !info.Mode().IsRegular() || info.Mode()&0o044 != 0o044 || info.Size() > maxCopy {
-		return false
-	}
-	data, err := os.ReadFile(source)
-	return err == nil && writeFile(target, data, info.Mode().Perm()) == nil
+// TakeSmallFiles takes the small files of /etc out of Mounts, since a copy costs less than a mount. The
+// caller must put them into the sandbox's root before it mounts anything there, and close them.
+func (box *Sandbox) TakeSmallFiles() (files []SmallFile) {
+	box.binds = slices.DeleteFunc(box.binds, func(b Bind) bool {
+		// A cover lies on top of another mount, as in a tree under /etc, which would hide its copy.
+		_, isCover := box.covered[b.Target]
+		if isCover || !sandbox.Within(b.Target, "/etc") || b.Source != b.Target {
+			return false
+		}
+		info, err := os.Stat(b.Source)
+		if err != nil || !isSmallAndPublic(info) {
+			return false
+		}
+		file, err := os.Open(b.Source)
+		if err == nil {
+			files = append(files, SmallFile{file, info.Mode().Perm()})
+		}
+		return err == nil
+	})
+	return files
+}
+
+// isSmallAndPublic reports whether a copy is cheap, and gives nobody a permission that they lack.
+func isSmallAndPublic(info fs.FileInfo) bool {
+	return info.Mode().IsRegular() && info.Mode()&0o044 == 0o044 && info.Size() <= maxCopy
 }
