@@ -34,7 +34,7 @@ func BenchmarkWholeJob(b *testing.B) {
 	times := sideBySide(scale(21, 3),
 		run(func() *exec.Cmd { return r.Command("run", "--", "true") }),
 		run(func() *exec.Cmd { return r.Program(node, srt, "--settings", r.Home+"/srt.json", "true") }))
-	ratio("a whole job on a small repository, beside srt", times[0], times[1], 0.25)
+	ratio("a whole job on a small repository, beside srt", times[0], times[1], 0.15)
 }
 
 // BenchmarkSecondWorkspace times a job from its start until its command runs in a
