@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [bench, compat, install, microvm, stdio, vm]
+  build-tags: [bench, compat, install, man, microvm, stdio, vm]
 
 formatters:
   enable: [gofmt]

@@ -49,6 +49,9 @@ func TestInstallFromTheDeb(t *testing.T) {
 	} {
 		glob(t, filepath.Join(root, pattern))
 	}
+	if _, err := os.Stat(root + "/usr/share/man/man1/jobpass-guest.1.gz"); err == nil {
+		t.Error("a hidden command has a manual page")
+	}
 	if files, _ := os.ReadDir(root + "/etc/jobpass"); len(files) > 0 {
 		t.Errorf("the package brings a configuration, %s, which would replace the built-in policy", files[0].Name())
 	}

@@ -6,9 +6,12 @@ import (
 	"jobpass/cmd/jobpass/internal/connect"
 )
 
+// packaging holds the commands that only a build for making packages has.
+var packaging []*cobra.Command
+
 // commands lists every command of jobpass.
 func commands(g *connect.Target) []*cobra.Command {
-	return []*cobra.Command{
+	return append([]*cobra.Command{
 		// These run jobs, or set up for them.
 		newRun(g),
 		newExec(g),
@@ -65,12 +68,11 @@ func commands(g *connect.Target) []*cobra.Command {
 			newPRCreate(g),
 		),
 
-		// These are hidden: only the runner and the packaging start them.
+		// These are hidden: only the runner starts them.
 		newGuest(g),
 		newProposal(g),
 		newInspect(g),
 		newSweep(g),
 		newStandIn(g),
-		newMan(g),
-	}
+	}, packaging...)
 }

@@ -1,16 +1,19 @@
+//go:build man
+
 package main
 
 import (
 	"os"
 
-	"jobpass/cmd/jobpass/internal/connect"
-
 	"github.com/spf13/cobra"
 	"github.com/spf13/cobra/doc"
 )
 
-// newMan is for packaging. SOURCE_DATE_EPOCH sets the pages' date.
-func newMan(*connect.Target) *cobra.Command {
+func init() { packaging = append(packaging, newMan()) }
+
+// newMan is only in a build with the tag "man", since it brings a Markdown parser that every process
+// of a job would have to set up. SOURCE_DATE_EPOCH sets the pages' date.
+func newMan() *cobra.Command {
 	return &cobra.Command{
 		Use: "man DIR", Short: "Write the manual pages into a folder", Hidden: true, Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {

@@ -3,8 +3,6 @@ package main
 import (
 	"errors"
 	"io"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -53,14 +51,5 @@ func TestJSONIsSafeForATerminal(t *testing.T) {
 	var out strings.Builder
 	if err := printJSON(&out, "a\u009b2J"); err != nil || out.String() != `"a\u009b2J"`+"\n" {
 		t.Errorf("got %q, %v", out.String(), err)
-	}
-}
-
-func TestManPagesLeaveOutHiddenCommands(t *testing.T) {
-	dir := t.TempDir()
-	status, stderr := execute("man", dir)
-	_, run := os.Stat(filepath.Join(dir, "jobpass-run.1"))
-	if _, guest := os.Stat(filepath.Join(dir, "jobpass-guest.1")); status != 0 || run != nil || guest == nil {
-		t.Errorf("status %d, %s; run: %v; guest: %v", status, stderr, run, guest)
 	}
 }
