@@ -1,8 +1,10 @@
 package broker_test
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,6 +13,8 @@ import (
 	. "jobpass/broker/internal/brokertest"
 	"jobpass/client"
 	"jobpass/internal/testbed"
+	"jobpass/internal/testbed/fakehub"
+	"jobpass/internal/testbed/outside"
 	"jobpass/policy"
 )
 
@@ -141,4 +145,21 @@ func TestOnlyItsOwnHandleBringsAJobIntoMemory(t *testing.T) {
 	s.Finish(job)
 	s.Must(s.CheckHandle(t.Context(), job.ID, job.Handle.Reveal()))
 	Want(t, "jobs in memory after the end", s.LiveJobs(), 1)
+}
+
+func TestSilenceCountsOnlyOnceTheRunnerHasItsHandle(t *testing.T) {
+	registry := outside.Serve(t, nil)
+	s := StartFixture(t, Setup{Policy: fmt.Sprintf("egress: [{registry: npm, url: %q, locked: true}]", registry.URL)})
+	s.Repo.Commit("main", "Lock", testbed.Files{"package-lock.json": `{"lockfileVersion": 3, "packages": {}}`})
+	// The answer waits for the lock files, and the forge takes two minutes to send them.
+	var slow atomic.Bool
+	s.Hub.Intercept(fakehub.Fetch, func(http.ResponseWriter, *http.Request) bool {
+		if !slow.Swap(true) {
+			stayAwake(s, 2*time.Minute)
+		}
+		return false
+	})
+	job := s.Job(beating)
+	Want(t, "the forge was slow", slow.Load(), true)
+	wantAbandonedAfter(s, job, time.Minute)
 }
