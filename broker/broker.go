@@ -40,6 +40,8 @@ import (
 type Options struct {
 	Config   *config.Config
 	StateDir string
+	// Clones are those of a runner in the same process, from which the guard's mirrors start. A server has none.
+	Clones mirror.Clones
 	// Log defaults to discarding everything.
 	Log *slog.Logger
 	// Now defaults to time.Now.
@@ -54,6 +56,7 @@ type Broker struct {
 	// embedded is set in the process of one command, which shares its store with others.
 	embedded bool
 	stateDir string
+	clones   mirror.Clones
 	// secrets are the values that are masked in the record and the log.
 	secrets *scan.Secrets
 
@@ -111,6 +114,7 @@ func start(ctx context.Context, opts Options, embedded bool) (_ *Broker, err err
 		lookups:       concurrency.NewLimit(maxLookups, "look-ups of unknown tokens"),
 		handleLookups: concurrency.NewLimit(maxHandleLookups, "look-ups of unknown handles"),
 		attesting:     semaphore.NewWeighted(maxAttesting),
+		clones:        opts.Clones,
 		creating:      semaphore.NewWeighted(maxCreating),
 	}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
@@ -181,7 +185,7 @@ func start(ctx context.Context, opts Options, embedded bool) (_ *Broker, err err
 // jobs through the argument, which must get them from Lookup.
 func (b *Broker) StartGateway(jobs gateway.Jobs) (_ *gateway.Gateway, err error) {
 	b.gateway, err = gateway.New(gateway.Options{
-		Jobs: jobs, Log: b.log.Logger,
+		Jobs: jobs, Log: b.log.Logger, Clones: b.clones,
 		MirrorDir: b.mirrorDir(), MirrorSize: int64(b.settings.Load().MirrorSize),
 	})
 	return b.gateway, err

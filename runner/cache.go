@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 
+	"jobpass/internal/mirror"
 	"jobpass/internal/retry"
 	"jobpass/internal/secret"
 	"jobpass/runner/internal/cache"
@@ -17,24 +19,26 @@ func clones(stateDir string) cache.Cache { return cache.Cache{Dir: filepath.Join
 // ClearCache removes the cached clones that no run is refreshing. Workspaces keep what they have borrowed.
 func ClearCache(stateDir string) { clones(stateDir).Clear() }
 
-// CloneContents describe a repository in the cache of clones.
-type CloneContents = cache.Contents
+// cloneKey names a repository in the cache.
+func cloneKey(forgeURL, repoID string) string { return forgeURL + " " + repoID }
 
-// LendClone links the cached packs of a repository into packDir, for a program of the host's that
-// only reads them. The key is the forge's URL, a space, and the repository's id. It asks no server,
-// waits for a download that is under way, and fails if the cache lacks the repository.
-func LendClone(ctx context.Context, stateDir, key, packDir string) (CloneContents, error) {
-	return clones(stateDir).Link(ctx, key, packDir)
+// Clones lends a state folder's cached clones to a broker in the same process, whose guard only reads them.
+type Clones struct{ StateDir string }
+
+// Lend implements [mirror.Clones]. It asks no server, and waits for a download that is under way.
+func (c Clones) Lend(ctx context.Context, forge, repoID, dir string) (mirror.Clone, error) {
+	lent, err := clones(c.StateDir).Link(ctx, cloneKey(forge, repoID), dir)
+	return mirror.Clone{Format: lent.Format, Refs: lent.Refs, Shallow: strings.Fields(lent.Shallow)}, err
 }
 
-// DiscardClone has the next job download a repository anew, whose packs were found to be damaged.
-func DiscardClone(stateDir, key string) { clones(stateDir).Discard(key) }
+// Discard implements [mirror.Clones]. The next job downloads the repository anew.
+func (c Clones) Discard(forge, repoID string) { clones(c.StateDir).Discard(cloneKey(forge, repoID)) }
 
 // source is the job's repository, as the runner reaches it.
 func (j *job) source() cache.Source {
 	grant := &j.issued.Grant
 	return cache.Source{
-		Key: grant.Forge.URL + " " + grant.Repo.ID, URL: j.issued.GitURL, Pass: secret.New(j.issued.Pass.Reveal()),
+		Key: cloneKey(grant.Forge.URL, grant.Repo.ID), URL: j.issued.GitURL, Pass: secret.New(j.issued.Pass.Reveal()),
 		DefaultBranch: grant.BaseRepo().DefaultBranch,
 	}
 }

@@ -139,7 +139,7 @@ func (j *job) baseSource() cache.Source {
 	grant, source := &j.issued.Grant, j.source()
 	if grant.HasUpstream() {
 		path := func(repo policy.Repository) string { return (&url.URL{Path: "/" + repo.Name + ".git"}).EscapedPath() }
-		source.Key = grant.Forge.URL + " " + grant.Upstream.ID
+		source.Key = cloneKey(grant.Forge.URL, grant.Upstream.ID)
 		source.URL = strings.TrimSuffix(source.URL, path(grant.Repo)) + path(grant.Upstream)
 	}
 	return source

@@ -10,9 +10,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
-	"github.com/gofrs/flock"
+	"jobpass/internal/filelock"
 )
 
 const (
@@ -52,18 +53,22 @@ func (m *Mirror) Sync(ctx context.Context, ids []string, fetch Fetch) error {
 	ctx, cancel := context.WithTimeout(ctx, fetchTime)
 	defer cancel()
 	// One refresh at a time: those who wait usually want what it brings.
-	turn := flock.New(filepath.Join(m.dir, "fetch.lock"))
-	if _, err := turn.TryLockContext(ctx, lockPoll); err != nil {
+	turn, err := os.OpenFile(filepath.Join(m.dir, "fetch.lock"), os.O_RDONLY|os.O_CREATE, 0o600)
+	if err == nil {
+		err = filelock.Wait(ctx, turn, syscall.LOCK_EX)
+	}
+	if err != nil {
 		return err
 	}
 	// The refresh may outlive the caller, so it keeps the mirror from eviction itself.
 	own := m.cache.mirrorIn(m.dir, m.loan)
 	if _, err := own.lock.TryRLockContext(ctx, lockPoll); err != nil {
-		return errors.Join(err, turn.Close())
+		filelock.Release(turn)
+		return err
 	}
 	done := make(chan error, 1)
 	finish := func(err error) {
-		_ = turn.Close() // closing the file releases it in any case
+		filelock.Release(turn)
 		own.Close()
 		done <- err
 	}

@@ -118,13 +118,14 @@ func TestACloneThatLacksHistoryIsNotBorrowed(t *testing.T) {
 	testbed.Git(t, whole, "clone", "-q", "--bare", f.repo.Dir, ".")
 	f.importing("clone", "-q", "--bare", "--depth=1", "file://"+whole)
 	c := f.lendClone()
-	f.importing("clone", "-q", "--bare", whole)
+	// The source gains its history, and no ref moves.
+	testbed.Git(t, f.repo.Dir, "fetch", "-q", "--unshallow", whole)
 	a := f.working()
 	a.git("reset", "-q", "--hard", first)
 	a.commit(files{"a": "1"})
 	a.pushes()
-	if loans := f.inMirrors("../*.loan"); len(loans) > 0 || c.discarded.Load() {
-		t.Errorf("the clone was borrowed: %v", loans)
+	if dirs := f.mirrorDirs(); len(dirs) != 1 || strings.HasSuffix(dirs[0], ".loan") || c.discarded.Load() {
+		t.Errorf("the clone was borrowed: %v", dirs)
 	}
 }
 

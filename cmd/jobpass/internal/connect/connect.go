@@ -23,6 +23,7 @@ import (
 	"jobpass/internal/config"
 	"jobpass/internal/secret"
 	"jobpass/providers/assemble"
+	"jobpass/runner"
 )
 
 // AudienceVariable overrides the audience of an Actions token, which is otherwise
@@ -69,6 +70,7 @@ func (t *Target) Broker(ctx context.Context, cfg *config.Config) (c *client.Clie
 	if err != nil {
 		return nil, nil, err
 	}
+	opts.Clones = runner.Clones{StateDir: opts.StateDir}
 	embedded, err := server.Embed(ctx, opts)
 	if err != nil {
 		return nil, nil, err
