@@ -42,7 +42,8 @@ func (u *updater) fetch(ctx context.Context, had, has, left []string) error {
 		return nil
 	}
 	if len(left) > 0 {
-		behind, err := u.bare(ctx, revisions(left, nil), "rev-list", "--max-count="+strconv.Itoa(maxAncestors), "--stdin")
+		limit := "--max-count=" + strconv.Itoa(maxAncestors)
+		behind, err := u.bare(ctx, revisions(left, nil), "rev-list", limit, "--stdin")
 		if err != nil {
 			return err
 		}
