@@ -25,10 +25,14 @@ import (
 func BenchmarkBorrowedWorkspace(b *testing.B) {
 	megabytes, files := scale(1000, 100), scale(20_000, 2000)
 	tenth, whole := borrowedWorkspace(b, megabytes/10, files/10), borrowedWorkspace(b, megabytes, files)
-	ratio("that start at the whole size, beside ten at a tenth", whole, 10*tenth, 1)
+	ratio(fmt.Sprintf("a warm job's start on %d MB of packs and %d files, beside git worktree add", megabytes, files),
+		whole[0], whole[1], 1)
+	ratio("that start, beside ten at a tenth of the size, where git worktree add takes "+short(tenth[1]).String(),
+		whole[0], 10*tenth[0], 1)
 }
 
-func borrowedWorkspace(b *testing.B, megabytes, files int) time.Duration {
+// borrowedWorkspace returns the time of the job, and that of git.
+func borrowedWorkspace(b *testing.B, megabytes, files int) []time.Duration {
 	r := rig.New(b, rig.Options{})
 	r.Hub.StopLogging()
 	repo := r.Hub.NewEmptyRepo("acme/history")
@@ -41,7 +45,6 @@ func borrowedWorkspace(b *testing.B, megabytes, files int) time.Duration {
 	}
 	times := sideBySide(scale(5, 1), job, worktree)
 	size := fmt.Sprintf("%d MB of packs and %d files", megabytes, files)
-	ratio("a warm job's start on "+size+", beside git worktree add", times[0], times[1], 1)
 
 	// A job that leaves work keeps its workspace.
 	before := diskUse(b, r.StateDir)
@@ -51,7 +54,7 @@ func borrowedWorkspace(b *testing.B, megabytes, files int) time.Duration {
 	share := float64(own) / float64(packs)
 	figure("disk for a job on "+size+", besides its files, beside the repository",
 		fmt.Sprintf("%.3f (%d KiB beside %d MiB)", share, own>>10, packs>>20), "at most 0.02", share <= 0.02)
-	return times[0]
+	return times
 }
 
 // importHistory makes a main whose older commits each had a megabyte of their own, and whose last has

@@ -43,22 +43,14 @@ const changeNoPack = `
 	no chmod u+w $pack; no touch $pack; no sh -c ": >$pack"; no ln $pack $pack.2; no mv $pack $pack.2; no rm -f $pack
 	git fsck --no-progress`
 
+// An ordinary user's job owns the pack, so only the mount protects it.
 func TestNoJobCanChangeABorrowedPack(t *testing.T) {
-	engines.Each(t, func(t *testing.T, s engines.Setup) {
-		r := sandboxRig(t, s, largeRepo())
-		r.Job(changeNoPack, s.Flags()...).OK()
-		if pack, state := cachedPack(t, r); state[1] != 0o444 {
-			t.Errorf("%s has the mode %o", pack, state[1])
-		}
-	})
-}
-
-func TestAJobInPlaceCannotChangeABorrowedPack(t *testing.T) {
 	t.Parallel()
 	r := sandboxRig(t, engines.BwrapAsUser, largeRepo())
 	r.Checkout()
-	r.Job(changeNoPack, "--in-place").OK()
+	r.Job(changeNoPack).OK()
 	_, before := cachedPack(t, r)
+	r.Job(changeNoPack, "--in-place").OK()
 	linked := testbed.TempDir(t)
 	testbed.GiveToOrdinaryUser(t, linked)
 	testbed.Output(t, r.Program("git", "worktree", "add", "-q", linked))
