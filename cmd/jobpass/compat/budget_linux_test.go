@@ -23,7 +23,7 @@ func TestAJobThatHasReadAllItMayStillWatchesBlamesPushesAndProposes(t *testing.T
 				r.Repo.Commit("history", "Add a line", testbed.Files{"old.txt": strings.Repeat("a\n", i+1)})
 			}
 			run := r.Repo.AddRun("main", "unit-tests", "", "")
-			flags := []string{"--pr"}
+			flags := []string{"--pr", "Fix"}
 			if !strings.HasPrefix(gh, "/usr/") {
 				flags = append(flags, "--mount", filepath.Dir(gh))
 			}
