@@ -30,18 +30,18 @@ func BenchmarkModelMemory(b *testing.B) {
 		"a conversation": func(size int) string { return strings.Repeat(turn, size/len(turn)) + "{}" },
 	} {
 		request := func(size int) []byte { return []byte(`{"model":"m","messages":[` + body(size) + `]}`) }
-		tenthPeak, tenthTime, _ := sendToModel(b, jobs, request(size/10))
-		peak, took, retries := sendToModel(b, jobs, request(size))
+		tenthPeak, tenthCPU, _ := sendToModel(b, jobs, request(size/10))
+		peak, cpu, retries := sendToModel(b, jobs, request(size))
 		what := fmt.Sprintf("%d jobs that each send %d MiB of %s to a model", jobs, size>>20, shape)
 		memory(fmt.Sprintf("the server's memory under %s (%d sent again)", what, retries), peak, 512)
 		growth := float64(peak) / float64(tenthPeak)
 		figure("that memory beside a tenth of the size", fmt.Sprintf("%.1f", growth), "at most 10", growth <= 10)
-		ratio("their time beside a tenth of the size", took, tenthTime, 10)
+		ratio("the server's CPU time beside a tenth of the size", cpu, tenthCPU, 10)
 	}
 }
 
 // sendToModel starts a server, and has each job send body through it. A job tries again after a 503, as agents do.
-func sendToModel(b *testing.B, jobs int, body []byte) (peak int64, took time.Duration, retries int64) {
+func sendToModel(b *testing.B, jobs int, body []byte) (peak int64, cpu time.Duration, retries int64) {
 	var arrived, turnedAway atomic.Int64
 	allArrived := make(chan struct{})
 	model := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -91,12 +91,12 @@ func sendToModel(b *testing.B, jobs int, body []byte) (peak int64, took time.Dur
 		proxy.User = url.UserPassword("job", job.Pass)
 		clients[i] = &http.Client{Transport: &http.Transport{Proxy: http.ProxyURL(proxy)}, Timeout: 3 * time.Minute}
 	}
-	took = timed(func() {
-		var all sync.WaitGroup
-		for _, client := range clients {
-			all.Go(func() { send(client) })
-		}
-		all.Wait()
-	})
-	return peakMemory(b, server.Cmd.Process.Pid), took, turnedAway.Load()
+	pid := server.Cmd.Process.Pid
+	before := brokerCPU(b, pid)
+	var all sync.WaitGroup
+	for _, client := range clients {
+		all.Go(func() { send(client) })
+	}
+	all.Wait()
+	return peakMemory(b, pid), brokerCPU(b, pid) - before, turnedAway.Load()
 }

@@ -23,7 +23,7 @@ const (
 	Small = 64 << 10
 
 	// With what the garbage collector leaves lying, these come to twice as much.
-	heldSize      = 160 << 20
+	heldSize      = 128 << 20
 	inspectedSize = 64 << 20
 	// jobSize leaves room for the largest body, whatever one job holds.
 	jobSize = 64 << 20

@@ -109,7 +109,7 @@ func TestJobsTakeTurnsAndALargeRequestIsNotOvertaken(t *testing.T) {
 func TestSlowHoldersAreBrokenOffOnlyWhenOthersGoWithout(t *testing.T) {
 	inBubble(t, func(t *testing.T, p *Pool, _ *bytes.Buffer) {
 		var aborted []string
-		for job, size := range map[string]int64{"a": 64 * mib, "b": 64 * mib, "c": 31 * mib, "modest": mib} {
+		for job, size := range map[string]int64{"a": 64 * mib, "b": 63 * mib, "modest": mib} {
 			var h *Hold
 			h = p.For(job).Hold(WithAbort(t.Context(), func() { aborted = append(aborted, job); h.Release() }), size)
 			if err := h.Take(); err != nil {
@@ -122,7 +122,7 @@ func TestSlowHoldersAreBrokenOffOnlyWhenOthersGoWithout(t *testing.T) {
 			t.Fatalf("%v were broken off too soon", aborted)
 		}
 		_ = late.Take()
-		if err := late.Take(); err != nil || len(aborted) != 3 || p.held.usedBy["modest"] != mib {
+		if err := late.Take(); err != nil || len(aborted) != 2 || p.held.usedBy["modest"] != mib {
 			t.Errorf("got %v after %v were broken off", err, aborted)
 		}
 	})

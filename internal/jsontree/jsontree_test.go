@@ -42,6 +42,7 @@ func TestALongStringIsCopiedTwiceAndKeepsItsCharacters(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(`{"top_p":1e400,"messages":[{"url":"\ud800\u2028<"}]}`)
 	f.Add(`{"a":1,"\u0061":2}`)
+	f.Add(`{"a":"\"\\\n\r\t\\n","b":"\n\/\b"}`)
 	f.Add("{\"input\":[{\"type\":\"x\xff\",\"TYPE\":{}}]} ")
 	f.Add(`{ "a" : [ 1.50 , true,false ,null,[ ],{ } ] , "b\\\"" : "\\" , "" : -0}`)
 	f.Fuzz(func(t *testing.T, text string) {

@@ -3,6 +3,7 @@ package jsontree
 import (
 	"bytes"
 	"encoding/json"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -113,12 +114,35 @@ func (p *parser) items(depth int) (*Value, error) {
 
 func (p *parser) text() string {
 	quoted := p.cut(stringSize(p.rest))
-	if bytes.IndexByte(quoted, '\\') < 0 && utf8.Valid(quoted) {
-		return string(quoted[1 : len(quoted)-1])
+	if text, ok := unescapeCommon(quoted[1 : len(quoted)-1]); ok {
+		return text
 	}
 	var text string
 	_ = json.Unmarshal(quoted, &text) // It is a valid string.
 	return text
+}
+
+// unescapeCommon reads a string's content if that has only the escapes of source code and prose, in one pass and
+// with one copy.
+func unescapeCommon(content []byte) (_ string, ok bool) {
+	const escapes, meanings = `"\nrt`, "\"\\\n\r\t"
+	if !utf8.Valid(content) {
+		return "", false
+	}
+	var text strings.Builder
+	text.Grow(len(content))
+	for {
+		plain, rest, hasEscape := bytes.Cut(content, []byte(`\`))
+		if text.Write(plain); !hasEscape {
+			return text.String(), true
+		}
+		i := strings.IndexByte(escapes, rest[0])
+		if i < 0 {
+			return "", false
+		}
+		text.WriteByte(meanings[i])
+		content = rest[1:]
+	}
 }
 
 // word reads a number, a boolean or null.
