@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -66,6 +67,8 @@ func (s *Store) updateReading(ctx context.Context, reads backend.Reads, run func
 // lone write therefore waits for nothing, and a crowd shares one fsync.
 func (s *Store) commitLoop(open context.Context) {
 	var waiting []*write
+	// Callers who hear that one commit is done find the next under way, so they come in time for the third.
+	var lastTwo [2]backend.Reads
 	for open.Err() == nil {
 		if len(waiting) == 0 {
 			select {
@@ -78,7 +81,10 @@ func (s *Store) commitLoop(open context.Context) {
 		waiting = append(waiting, s.arrivals(maxBatch-len(waiting))...)
 		waiting = slices.DeleteFunc(waiting, func(w *write) bool { return w.taken.Load() })
 		if len(waiting) > 0 {
-			waiting = s.commit(open, waiting)
+			b := &batch{store: s, waiting: waiting, likely: lastTwo, ran: make(chan struct{})}
+			s.running.Go(func() { b.commit(open) })
+			<-b.ran
+			waiting, lastTwo = b.later, [2]backend.Reads{lastTwo[1], b.followUps}
 		}
 	}
 }
@@ -99,6 +105,14 @@ type batch struct {
 	// waiting are yet to be taken, and later are left for the next commit.
 	waiting, taken, later []*write
 
+	// likely are rows that are fetched in case a write that needs them arrives, and
+	// followUps those that the callers of this batch may need next.
+	likely    [2]backend.Reads
+	followUps backend.Reads
+	// ran is closed once the writes have run. The next commit then asks for its turn while
+	// this one is on its way to the database, and so the two share a round trip.
+	ran chan struct{}
+
 	head head
 	keys *keyring
 
@@ -106,22 +120,26 @@ type batch struct {
 	owners                     []string
 }
 
-// commit stores the writes, and some that arrive meanwhile, in one transaction. It returns
-// the arrivals that it has left out.
-func (s *Store) commit(open context.Context, writes []*write) (later []*write) {
+// commit stores the waiting writes, and some that arrive meanwhile, in one transaction.
+func (b *batch) commit(open context.Context) {
 	ctx, cancel := context.WithTimeout(context.Background(), transactionTimeout)
 	defer cancel()
 	// Closing the store ends the wait for a turn, but not a commit that is under way.
 	turnHasCome := context.AfterFunc(open, cancel)
 	defer turnHasCome()
-	b := &batch{store: s, waiting: writes}
+	passOn := sync.OnceFunc(func() { close(b.ran) })
+	defer passOn()
+	s := b.store
 	known := s.keys.Load()
 	err := s.db.Update(ctx, func(tx backend.Tx) error {
 		if known == nil {
 			return s.opts.NoKey
 		}
-		for _, w := range writes {
+		for _, w := range b.waiting {
 			tx.Expect(w.reads)
+		}
+		for _, reads := range b.likely {
+			tx.Expect(reads)
 		}
 		before, err := s.snapshotOf(ctx, tx, known)
 		if err != nil {
@@ -130,10 +148,10 @@ func (s *Store) commit(open context.Context, writes []*write) (later []*write) {
 		if !turnHasCome() {
 			return errClosed
 		}
+		defer passOn()
 		return b.run(tx, before)
 	})
 	b.finish(err)
-	return b.later
 }
 
 func (b *batch) run(tx backend.Tx, before snapshot) error {
@@ -188,6 +206,7 @@ func (b *batch) runOne(tx backend.Tx, w *write) error {
 	}
 	b.head, b.keys = t.head, t.keys
 	b.changed, b.announced, b.queued = true, b.announced || t.announced, b.queued || t.queued
+	addFollowUp(&b.followUps, t, w.reads)
 	b.owners = append(b.owners, t.owners...)
 	return t.apply(tx)
 }

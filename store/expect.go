@@ -37,6 +37,15 @@ func readsOfWrite(id string, grant *policy.Grant, action policy.Action) backend.
 	return reads
 }
 
+// addFollowUp adds what the write after this one is likely to read. A job's writes come in runs: its
+// grant, the intent of a mint, the token; or a push's intent and its outcome. So do an identity's grants.
+func addFollowUp(next *backend.Reads, t *txn, reads backend.Reads) {
+	next.LiveCounts = append(next.LiveCounts, reads.LiveCounts...)
+	if len(t.dirty) == 1 && t.dirty[0].Ended == nil {
+		next.States, next.Live = append(next.States, t.dirty[0].id), append(next.Live, t.dirty[0].id)
+	}
+}
+
 // linkedTo returns the rows that those of a write lead to: the credentials of the jobs that may
 // end, and the jobs of credentials. This only guesses, so it checks nothing and leaves errors to the write.
 func linkedTo(rows backend.Rows, reads backend.Reads) (linked backend.Reads) {

@@ -33,8 +33,8 @@ const (
 	maxPageBytes = 4 << 20
 	// defaultReaders is how many connections a process reads through, unless it has more processors.
 	defaultReaders = 8
-	// writers is one for the commit under way, and one for the time that a broken one takes to close.
-	writers = 2
+	// writers is one each for a commit that is ending, one that has its turn, and one that waits for it.
+	writers = 3
 
 	// Every query here is written for an index, and the tables grow too fast for the planner to know better:
 	// a plan that it made for an empty table would be used for a full one.
