@@ -5,7 +5,7 @@
 // that exist while a body is parsed, which lasts only as long as the processor needs.
 //
 // Nobody can deadlock as long as callers keep two rules. Whoever has a Hold does not wait for another, which is why
-// a Hold starts with all that its body may come to. And an inspection waits for no memory at all.
+// a Hold starts with all that its body may come to. And an inspection only computes: it waits for nothing.
 package bodymem
 
 import (

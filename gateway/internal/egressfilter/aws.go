@@ -1,7 +1,6 @@
 package egressfilter
 
 import (
-	"cmp"
 	"crypto/subtle"
 	"encoding/json"
 	"encoding/xml"
@@ -123,15 +122,19 @@ func (x *exchange) awsCall(query string) (*http.Request, error) {
 		form = body
 	}
 	var operation string
-	busy := x.job.Memory().Inspect(x.r.Context(), formCopies*int64(len(form)), func() {
+	var refusal *policy.Refusal
+	err = x.job.Memory().Inspect(x.r.Context(), formCopies*int64(len(form)), func() {
 		if parameters := query + "&" + string(form); hasAWSKey(parameters) {
-			err = x.refuse(policy.RuleEgressKey.Refuse("the request's form carries a key of its own", signingHint))
+			refusal = policy.RuleEgressKey.Refuse("the request's form carries a key of its own", signingHint)
 		} else {
-			operation, err = x.operationIn(parameters)
+			operation, refusal = x.operationIn(parameters)
 		}
 	})
-	if err = cmp.Or(busy, err); err != nil {
+	if err != nil {
 		return nil, err
+	}
+	if refusal != nil {
+		return nil, x.refuse(refusal)
 	}
 	out, err := x.awsRequest(egress.Call{Service: x.rule.AWS, Action: operation}, query)
 	if err != nil {
@@ -150,13 +153,13 @@ func isForm(header http.Header) bool {
 
 // operationIn names the request's operation for the record. A service in the style of REST has it in the method and
 // the path, and would ignore a name. Each of the others looks in one place, so a request may have only one name.
-func (x *exchange) operationIn(form string) (string, error) {
+func (x *exchange) operationIn(form string) (string, *policy.Refusal) {
 	if x.action.Path != "/" {
 		return "", nil
 	}
 	values, err := url.ParseQuery(form)
 	if err != nil {
-		return "", x.malformed("the request's form cannot be read: " + err.Error())
+		return "", policy.RuleMalformed.Refuse("the request's form cannot be read: "+err.Error(), "")
 	}
 	var names []string
 	for _, target := range x.r.Header.Values("X-Amz-Target") {
@@ -169,7 +172,7 @@ func (x *exchange) operationIn(form string) (string, error) {
 	}
 	switch {
 	case len(names) > 1:
-		return "", x.malformed("the request names its operation more than once")
+		return "", policy.RuleMalformed.Refuse("the request names its operation more than once", "")
 	case len(names) == 0 || names[0] == "" || len(names[0]) > maxOperation:
 		return "", nil
 	}

@@ -2,7 +2,6 @@ package egressfilter
 
 import (
 	"bytes"
-	"cmp"
 	"compress/gzip"
 	"fmt"
 	"io"
@@ -25,16 +24,18 @@ func (x *exchange) reencode(out *http.Request, limit int64) error {
 	if err != nil {
 		return err
 	}
-	busy := x.inspectJSON(text, func() {
+	var unreadable error
+	err = x.inspectJSON(text, func() {
 		var doc *jsontree.Value
-		if doc, err = jsontree.Parse(text); err != nil {
-			err = x.malformed("the body cannot be inspected: " + err.Error())
-			return
+		if doc, unreadable = jsontree.Parse(text); unreadable == nil {
+			x.attach(out, doc.EncodeLike(text))
 		}
-		x.attach(out, doc.EncodeLike(text))
 	})
+	if unreadable != nil {
+		return x.malformed("the body cannot be inspected: " + unreadable.Error())
+	}
 	out.Header.Set("Content-Type", "application/json")
-	return cmp.Or(busy, err)
+	return err
 }
 
 // attach makes text the body of out, in the place of the one that readBody returned.
