@@ -20,6 +20,9 @@ const (
 	minScrubbed = 8
 	// tokenBytes are those of which nearly every credential is made.
 	tokenBytes = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-._~+/="
+	// quickSearch is the longest text that bytes.Index finds with the processor's help. For a longer one it is
+	// several times slower, so a needle is first looked for by its start.
+	quickSearch = 31
 	// leastRead is the room that a scrubber always has beyond what it holds back.
 	leastRead = 4 << 10
 )
@@ -128,10 +131,15 @@ func (set *needles) scrub(resp *http.Response) {
 
 func (set *needles) blank(data []byte) {
 	for _, needle := range set.all {
+		start := needle[:min(len(needle), quickSearch)]
 		for rest := data; ; {
-			i := bytes.Index(rest, needle)
+			i := bytes.Index(rest, start)
 			if i < 0 {
 				break
+			}
+			if !bytes.HasPrefix(rest[i:], needle) {
+				rest = rest[i+1:]
+				continue
 			}
 			copy(rest[i:], bytes.Repeat([]byte("*"), len(needle)))
 			rest = rest[i+len(needle):]
