@@ -47,7 +47,9 @@ func newFixture(t *testing.T) *fixture {
 		_, _ = io.WriteString(w, reply)
 	}))
 	t.Cleanup(server.Close)
-	r.gateway = &Gateway{URL: server.URL, Pass: secret.New("the-pass"), Client: server.Client(), Forge: new(retry.Waiter)}
+	r.gateway = &Gateway{
+		URL: server.URL, Pass: secret.New("the-pass"), Client: server.Client(), Forge: new(retry.Waiter),
+	}
 	return r
 }
 
