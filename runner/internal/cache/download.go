@@ -20,34 +20,41 @@ import (
 )
 
 const (
-	// maxAncestors is how many commits behind the refs that moved are offered to the forge, which
-	// may have forgotten the old tips themselves.
-	maxAncestors = 256
+	// maxHaves is how many tips are offered to the forge as known, and how many commits at or behind
+	// those that moved. One that is left out can only make the download larger.
+	maxHaves = 1000
 	// maxReason bounds what is read of a refusal.
 	maxReason = 2000
 )
 
 // fetch downloads what the tips has reach and the tips had do not. Left are those of had that no ref names now.
 func (u *updater) fetch(ctx context.Context, had, has, left []string) error {
-	wants, haves := without(has, had), had
-	if tip := u.defaultTip(); len(had) == 0 && tip != "" {
+	tip := u.defaultTip()
+	if len(had) == 0 && tip != "" {
 		pack, err := u.download(ctx, []string{tip}, nil)
 		if err != nil {
 			return err
 		}
-		u.next.Trunk, haves = trunk{Commit: tip, Pack: pack}, []string{tip}
-		wants = without(wants, haves)
+		u.next.Trunk, had = trunk{Commit: tip, Pack: pack}, []string{tip}
 	}
+	wants := without(has, had)
 	if len(wants) == 0 {
 		return nil
 	}
+	haves := slices.Clone(had[:min(len(had), maxHaves)])
+	if slices.Contains(had, tip) {
+		haves = append(haves, tip)
+	}
+	if trunk := u.next.Trunk.Commit; trunk != "" {
+		haves = append(haves, trunk)
+	}
+	// The forge may have forgotten an old tip, and still know the commits behind it.
 	if len(left) > 0 {
-		limit := "--max-count=" + strconv.Itoa(maxAncestors)
-		behind, err := u.bare(ctx, revisions(left, nil), "rev-list", limit, "--stdin")
+		behind, err := u.bare(ctx, revisions(left, nil), "rev-list", "--max-count="+strconv.Itoa(maxHaves), "--stdin")
 		if err != nil {
 			return err
 		}
-		haves = slices.Concat(haves, strings.Fields(behind))
+		haves = append(haves, strings.Fields(behind)...)
 	}
 	_, err := u.download(ctx, wants, haves)
 	return err

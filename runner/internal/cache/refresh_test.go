@@ -100,6 +100,22 @@ func TestAPurgeRewritesOnlyThePacksThatItMust(t *testing.T) {
 	}
 }
 
+func TestATipThatTheForgeHasForgottenCostsNoHistory(t *testing.T) {
+	t.Parallel()
+	o := newOrigin(t)
+	o.copy()
+	o.addLargeFile()
+	testbed.Commit(t, o.dir, "A slip", testbed.Files{"password": "1"})
+	o.copy()
+	o.git("commit", "-q", "--amend", "-m", "Mended")
+	o.git("reflog", "expire", "--expire=now", "--all")
+	o.git("gc", "-q", "--prune=now")
+	o.check("a purge on the forge")
+	if size := total(o.manifest().Packs); size > 3*minCopied {
+		t.Errorf("the large file was downloaded again, and the packs take %d bytes", size)
+	}
+}
+
 // Few names and texts make branches share files, which is what a purge can get wrong.
 func TestAnyHistoryLeavesWhatAFreshCloneWould(t *testing.T) {
 	t.Parallel()
