@@ -79,8 +79,13 @@ func crashCall(ctx context.Context, method, url string, pass client.Token, body 
 // A crashJob is what the broker acknowledged of a job.
 type crashJob struct {
 	*client.Issued
-	commented, refused, endAsked, ended bool
+	commented, refused, widened, endAsked, ended bool
+	// lock is one that was placed, on a repository that has no job.
+	lock string
 }
+
+// crashAllowed may be added to a job. Nothing asks for it.
+const crashAllowed = "http://127.0.0.1:1/"
 
 // crashWork takes one job as far as the broker lets it.
 func crashWork(ctx context.Context, runner, admin *client.Client, random *rand.Rand, issue int) *crashJob {
@@ -92,6 +97,14 @@ func crashWork(ctx context.Context, runner, admin *client.Client, random *rand.R
 	comments, comment := fmt.Sprintf("%s/issues/%d/comments", api, issue), fmt.Sprintf(`{"body": %q}`, j.ID)
 	j.commented = crashCall(ctx, http.MethodPost, comments, j.Pass, comment) == http.StatusCreated
 	j.refused = crashCall(ctx, http.MethodPut, api+"/pulls/1/merge", j.Pass, "{}") == http.StatusForbidden
+	_, err = runner.Widen(ctx, j.ID, j.Handle, policy.Addition{URL: crashAllowed + j.ID})
+	j.widened = err == nil
+	if random.IntN(5) == 0 {
+		request := policy.LockRequest{Selector: policy.Selector{Repo: "acme/" + j.ID}, Reason: "A drill"}
+		if lock, err := admin.Lock(ctx, request); err == nil {
+			j.lock = lock.ID
+		}
+	}
 	switch way := random.IntN(4); way {
 	case 0:
 		_, err = runner.End(ctx, j.ID, j.Handle)
@@ -113,7 +126,7 @@ func TestCrashAtAnyMomentLosesNothingAndLeavesNoToken(t *testing.T) {
 	kills, seed := crashSetting(t, "JOBPASS_TEST_KILLS", 6), uint64(crashSetting(t, "JOBPASS_TEST_SEED", 1))
 	t.Logf("%d kills with JOBPASS_TEST_SEED=%d", kills, seed)
 	random := func(stream int) *rand.Rand { return rand.New(rand.NewPCG(seed, uint64(stream))) }
-	r, key := crashRoomyRig(t, "issue_comments: true, ttl: 8h")
+	r, key := crashRoomyRig(t, fmt.Sprintf("issue_comments: true, ttl: 8h, may_allow: [%q]", crashAllowed))
 	issue, s := r.Repo.AddIssue("Task", "").Number, r.Serve()
 	runner, admin := serverClient(t, s, key), serverClient(t, s, r.AdminKey)
 	mend := crashFlakyForge(r.Hub, random(0), 10)
@@ -171,6 +184,7 @@ func TestCrashAtAnyMomentLosesNothingAndLeavesNoToken(t *testing.T) {
 	s.Restart()
 	lost := crashCheckTokens(t, r, s, remote.NewClient("server", admin))
 	crashCheckRecords(t, remote.NewClient("server", admin), jobs, r.Repo.Issue(issue).Comments)
+	crashCheckChanges(t, admin, jobs)
 	serverAs(r, s, "auditor", "audit", "verify").OK()
 	t.Logf("%d jobs, %d tokens, of which %d were minted as the broker died and never used", len(jobs),
 		len(r.Hub.Tokens()), lost)
@@ -221,6 +235,26 @@ func crashCheckTokens(t *testing.T, r *rig.Rig, s *rig.Server, log store.Log) (l
 			count(policy.FateLost), count(policy.FateRevoked))
 	}
 	return live
+}
+
+// crashCheckChanges looks for each addition and each lock that was acknowledged.
+func crashCheckChanges(t *testing.T, admin *client.Client, jobs []*crashJob) {
+	placed, err := admin.Locks(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	if len(placed.Locks) == 0 || !slices.ContainsFunc(jobs, func(j *crashJob) bool { return j.widened }) {
+		t.Error("no job was widened, or no lock was placed")
+	}
+	for _, j := range jobs {
+		record, err := admin.Get(t.Context(), j.ID)
+		if err != nil || (j.widened && len(record.Additions) != 1) {
+			t.Errorf("the addition to %s is lost: %v", j.ID, err)
+		}
+		if j.lock != "" && !slices.ContainsFunc(placed.Locks, func(l policy.Lock) bool { return l.ID == j.lock }) {
+			t.Errorf("the lock %s is lost", j.lock)
+		}
+	}
 }
 
 func crashCheckRecords(t *testing.T, log store.Log, jobs []*crashJob, comments []fakehub.Comment) {

@@ -53,13 +53,37 @@ func soakMeasure(t *testing.T, s *rig.Server, scratch string) (use soakUse) {
 		_ = filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
 			// A mirror's finished packs and their indexes are meant to grow.
 			mayGrow := strings.Contains(path, "/mirrors/") && !strings.Contains(path[len(dir):], "tmp")
-			if err == nil && !d.IsDir() && !mayGrow {
+			ofRotation := strings.Contains(path, "/state.key.until-") || strings.HasSuffix(path, "/rotation.lock")
+			if err == nil && !d.IsDir() && !mayGrow && !ofRotation {
 				use.files += path + " "
 			}
 			return nil
 		})
 	}
 	return use
+}
+
+// soakAwait waits until the server holds no more than before, and done reports true. If that does not happen, it
+// shows the server's stacks.
+func soakAwait(t *testing.T, s *rig.Server, scratch string, before soakUse, done func() bool) {
+	t.Helper()
+	var after soakUse
+	defer func() {
+		t.Logf("before %+v, after %+v", before, after)
+		if t.Failed() {
+			s.Signal(t, unix.SIGQUIT)
+			s.Wait(t)
+			_, stacks, _ := strings.Cut(s.Stderr(), "SIGQUIT")
+			t.Log(stacks)
+		}
+	}()
+	testbed.Eventually(t, "the server to hold no more than at its start", func() bool {
+		isDone := done()
+		after = soakMeasure(t, s, scratch)
+		noMoreOpen := after.goroutines <= before.goroutines && after.descriptors <= before.descriptors
+		nothingLeft := after.children == "" && after.files == before.files
+		return isDone && noMoreOpen && nothingLeft
+	})
 }
 
 // soakMisbehave starts a job and one request, and is a bad client about it.
@@ -233,27 +257,15 @@ func TestSoakLeaksNothingAndStarvesNobody(t *testing.T) {
 
 	stop()
 	clients.Wait()
-	var after soakUse
-	defer func() {
-		t.Logf("%d stalled clients; before %+v, after %+v", stalled.Load(), before, after)
-		if t.Failed() {
-			s.Signal(t, unix.SIGQUIT)
-			s.Wait(t)
-			_, stacks, _ := strings.Cut(s.Stderr(), "SIGQUIT")
-			t.Log(stacks)
-		}
-	}()
-	testbed.Eventually(t, "the server to hold no more than at its start", func() bool {
+	t.Logf("%d stalled clients", stalled.Load())
+	soakAwait(t, s, scratch, before, func() bool {
 		// A request that was given up may still have become a job.
 		if _, err := admin.Revoke(t.Context(), client.Selection{All: true}); err != nil {
 			t.Fatal(err)
 		}
 		runner.Close()
 		admin.Close()
-		after = soakMeasure(t, s, scratch)
-		noMoreOpen := after.goroutines <= before.goroutines && after.descriptors <= before.descriptors
-		nothingLeft := after.children == "" && after.files == before.files
-		return noMoreOpen && nothingLeft && len(r.Hub.LiveTokens()) == 0
+		return len(r.Hub.LiveTokens()) == 0
 	})
 	serverAs(r, s, "auditor", "audit", "verify").OK()
 }

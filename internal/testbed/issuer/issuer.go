@@ -78,6 +78,7 @@ func New(t testing.TB) *Issuer {
 	i.handleSignIns(mux)
 	server := httptest.NewUnstartedServer(mux)
 	i.URL = "http://" + server.Listener.Addr().String()
+	server.Config.SetKeepAlivesEnabled(false) // An idle connection would look like a leak to a test that counts them.
 	server.Start()
 	t.Cleanup(server.Close)
 	return i
