@@ -53,7 +53,8 @@ test-vm:
 	scripts/test-vm $(TOOLS)/vm dist/jobpass_$(VERSION)_amd64.deb '$(RUN)'
 
 crash: tools build
-	JOBPASS_TEST_KILLS=200 $(GOTEST) -timeout 1h -v -run Crash ./cmd/jobpass/e2e
+	JOBPASS_TEST_KILLS=200 JOBPASS_TEST_SOAK_SECONDS=60 JOBPASS_TEST_SOAK_DAYS=20 \
+		$(GOTEST) -timeout 1h -v -run 'Crash|Soak' ./cmd/jobpass/e2e
 
 schema:
 	go test ./internal/config -run PublishedSchema -update
