@@ -2,11 +2,14 @@ package e2e
 
 import (
 	"crypto/rand"
+	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	"jobpass/client"
 	"jobpass/internal/testbed"
 	"jobpass/internal/testbed/fakehub"
 	"jobpass/internal/testbed/rig"
@@ -56,5 +59,47 @@ func TestAPushToAForkIsJudgedBesideTheUpstreamsClone(t *testing.T) {
 		if !strings.HasPrefix(pack, "\x00\x00\x00\x09") {
 			t.Errorf("the fork was sent other objects than the 9 that it needs: %.4q", pack)
 		}
+	}
+}
+
+func TestAServerThatIsKilledGoesOnWithItsMirrorsFetch(t *testing.T) {
+	t.Parallel()
+	const size, cutAt = 2 << 20, 3 << 19
+	files := testbed.Files{}
+	for i := range 16 {
+		data := make([]byte, size/16)
+		rand.Read(data)
+		files[fmt.Sprint(i)] = string(data)
+	}
+	r := rig.New(t, rig.Options{Files: files})
+	s := r.Serve()
+	c, err := client.New(s.URL, client.Options{Identity: client.Key(client.Token(r.RunnerKey))})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	job, err := c.Create(t.Context(), client.Request{Repo: rig.RepoName})
+	if err != nil {
+		t.Fatal(err)
+	}
+	work := testbed.TempDir(t)
+	testbed.Git(t, work, "clone", "-q", r.Repo.Dir, ".")
+	testbed.Commit(t, work, "Line", testbed.Files{"line": "1"})
+	push := []string{"-c", "http.extraHeader=Authorization: Bearer " + job.Pass.Reveal(),
+		"push", "-q", job.GitURL, "HEAD:refs/heads/agent/line"}
+
+	meter := r.Hub.Meter(fakehub.Fetch)
+	meter.CutNext(cutAt, func(req *http.Request) { <-req.Context().Done() })
+	first := testbed.Start(t, testbed.GitCommand(t, work, push...))
+	first.Await(t, "a part to arrive", func() bool {
+		parts, _ := filepath.Glob(filepath.Join(s.StateDir, "mirrors/*/part/incoming"))
+		info, err := os.Stat(strings.Join(parts, ""))
+		return err == nil && info.Size() > cutAt-size/16
+	})
+	s.Restart()
+	first.Wait(t)
+	testbed.Git(t, work, push...)
+	if sent := meter.Take(); sent > size*5/4 {
+		t.Errorf("the forge sent %d bytes for a repository of %d", sent, size)
 	}
 }
