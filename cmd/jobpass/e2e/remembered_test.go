@@ -14,6 +14,7 @@ import (
 	"jobpass/client"
 	"jobpass/internal/testbed"
 	"jobpass/internal/testbed/fakehub"
+	"jobpass/internal/testbed/fakelab"
 	"jobpass/internal/testbed/rig"
 )
 
@@ -87,6 +88,18 @@ func TestAWarmJobAsksTheForgeTwiceBeforeItStarts(t *testing.T) {
 
 	r.Configure(rig.Options{Credential: "token: " + r.Secret("token", r.Hub.UserToken())})
 	want("with a standing token", "GET widgets, POST git-upload-pack")
+}
+
+func TestAWarmJobAsksGitLabsAPIOnce(t *testing.T) {
+	t.Parallel()
+	const policy = `policies: [{name: agents, identity: local, repos: ["acme/**"]}]`
+	r, lab, project := newGitLab(t, fakelab.Options{}, policy)
+	runOn(r, project, "true").OK()
+	cold := len(lab.Requests())
+	runOn(r, project, "true").OK()
+	if warm := lab.Requests()[cold:]; len(warm) != 1 {
+		t.Errorf("GitLab's API saw %v, want only the project", warm)
+	}
 }
 
 func TestARememberedRepositoryIsBelievedOnlyIfTheForgeConfirmsIt(t *testing.T) {
