@@ -53,6 +53,25 @@ func TestEachClientGetsOptionsThatItKnows(t *testing.T) {
 	}
 }
 
+func TestOnlyAFolderOfTheHostsNeedsItsSubmountsLeftOut(t *testing.T) {
+	root := testbed.TempDir(t)
+	testbed.WriteFiles(t, root, testbed.Files{"job/work/a": "", "job/home/a": "", "tools/a": "", "file": ""})
+	box, err := host.New(&sandbox.Spec{
+		Command: []string{"true"}, Image: "image", Mounts: []string{root + "/tools", root + "/file"},
+		Dir: root + "/job", Workspace: root + "/job/work", Home: root + "/job/home",
+	}, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer box.Close()
+	flags := slices.DeleteFunc(Engine{Podman: true}.mountFlags(box), func(flag string) bool {
+		return !strings.HasSuffix(flag, ",readonly,bind-nonrecursive")
+	})
+	if len(flags) != 1 || !strings.Contains(flags[0], "target="+root+"/tools,") {
+		t.Errorf("the mounts without their submounts are %q, want only the folder", flags)
+	}
+}
+
 // On macOS, podman is this client.
 func TestPodmansRemoteClientTakesEveryFlag(t *testing.T) {
 	limits := policy.Limits{Memory: 1 << 30, CPUs: 1, PIDs: 99}
