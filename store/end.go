@@ -48,7 +48,7 @@ func (s *Store) ReapUnless(ctx context.Context, excused Excuse) ([]string, error
 	if err != nil {
 		return nil, err
 	}
-	dead := map[string]bool{"": false, s.opts.Owner: false}
+	dead := s.deadOwners(all)
 	decide := func(now time.Time, live backend.Live) (Ending, bool) {
 		switch {
 		case !now.Before(live.Expires):
@@ -64,9 +64,6 @@ func (s *Store) ReapUnless(ctx context.Context, excused Excuse) ([]string, error
 	var ids []string
 	now := s.now()
 	for _, live := range all {
-		if _, known := dead[live.Owner]; !known {
-			dead[live.Owner] = s.opts.Dead != nil && s.opts.Dead(live.Owner)
-		}
 		if _, over := decide(now, live); over {
 			ids = append(ids, live.ID)
 		}

@@ -81,6 +81,8 @@ type Store struct {
 	locks, enforced atomic.Pointer[lockSet]
 	// commitFailed is set from a commit that failed until one stores something.
 	commitFailed atomic.Bool
+	// sawAllOwners is set once Reap has asked after the owner of every live job.
+	sawAllOwners atomic.Bool
 	// counter is this process's name in state.Counters.
 	counter string
 

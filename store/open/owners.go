@@ -49,8 +49,11 @@ func (o owners) dead(name string) bool {
 func (o owners) sweep() {
 	files, _ := os.ReadDir(string(o))
 	for _, file := range files {
+		if !strings.HasPrefix(file.Name(), ownerPrefix) {
+			continue
+		}
 		info, err := file.Info()
-		ours := err == nil && info.Size() == 0 && strings.HasPrefix(file.Name(), ownerPrefix)
+		ours := err == nil && info.Size() == 0
 		if ours && time.Since(info.ModTime()) > time.Hour && o.dead(file.Name()) {
 			os.Remove(o.bell(file.Name()))
 			os.Remove(filepath.Join(string(o), file.Name()))
