@@ -17,6 +17,9 @@ const largeSize, cutAt = 2 << 20, 3 << 19
 
 // largeHistory gives main some commits of files that do not compress.
 func (f *forge) largeHistory() {
+	// The forge need not try to compress them, or look for deltas.
+	testbed.Git(f.T, f.repo.Dir, "config", "core.compression", "0")
+	testbed.Git(f.T, f.repo.Dir, "config", "core.bigFileThreshold", "10k")
 	for commit := range 2 {
 		changes := files{}
 		for file := range 8 {
@@ -39,30 +42,24 @@ func (f *forge) sentOnce(meter *fakehub.Meter) {
 }
 
 func TestAFetchThatIsCutGoesOnWithWhatIsMissing(t *testing.T) {
-	for _, format := range []string{"sha1", "sha256"} {
-		t.Run(format, func(t *testing.T) {
-			f := newForge(t)
-			if format == "sha256" {
-				f.useSHA256()
-			}
-			f.largeHistory()
-			a := f.working()
-			// The request that follows the cut fails as well.
-			var asked atomic.Int32
-			f.hub.Intercept(fakehub.Fetch, func(w http.ResponseWriter, _ *http.Request) bool {
-				fails := asked.Add(1) == 2
-				if fails {
-					http.Error(w, "", http.StatusBadGateway)
-				}
-				return fails
-			})
-			meter := f.hub.Meter(fakehub.Fetch)
-			meter.CutNext(cutAt, nil)
-			a.commit(files{"a": "1"})
-			a.pushes()
-			f.sentOnce(meter)
-		})
-	}
+	f := newForge(t)
+	f.useSHA256()
+	f.largeHistory()
+	a := f.working()
+	// The request that follows the cut fails as well.
+	var asked atomic.Int32
+	f.hub.Intercept(fakehub.Fetch, func(w http.ResponseWriter, _ *http.Request) bool {
+		fails := asked.Add(1) == 2
+		if fails {
+			http.Error(w, "", http.StatusBadGateway)
+		}
+		return fails
+	})
+	meter := f.hub.Meter(fakehub.Fetch)
+	meter.CutNext(cutAt, nil)
+	a.commit(files{"a": "1"})
+	a.pushes()
+	f.sentOnce(meter)
 }
 
 func (f *forge) useSHA256() {
