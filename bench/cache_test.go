@@ -87,7 +87,7 @@ func fastImport(b *testing.B, dir, setting string, write func(script io.Writer))
 	go func() {
 		script := bufio.NewWriter(to)
 		write(script)
-		to.CloseWithError(script.Flush())
+		_ = to.CloseWithError(script.Flush())
 	}()
 	cmd := testbed.GitCommand(b, dir, "-c", setting, "-c", "fastimport.unpackLimit=0",
 		"fast-import", "--quiet", "--depth=0")
