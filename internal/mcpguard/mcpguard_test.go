@@ -94,6 +94,7 @@ func FuzzJudge(f *testing.F) {
 func FuzzScreen(f *testing.F) {
 	f.Add(`{"jsonrpc":"2.0","id":1,"result":{"tools":[{"name":"get_a"},{"name":"drop"},7]}}`)
 	f.Add(`{"jsonrpc":"2.0","id":1,"result":{"inputRequests":{"a":{"method":"roots/list"}}}}`)
+	f.Add(`{"jsonrpc":"2.0","result":{"inputRequests":{"a":{"method":"roots/list"}}}}`)
 	f.Add(`{"jsonrpc":"2.0","id":1,"method":"sampling/createMessage"}`)
 	f.Fuzz(func(t *testing.T, text string) {
 		screened, err := Screen(grant, rule, []byte(text))

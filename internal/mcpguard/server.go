@@ -83,7 +83,11 @@ func (in inspection) passesNotification(m message) bool {
 
 func (in inspection) response(m message) Screened {
 	result := member(m.doc, "result")
-	if refusal := in.refuseResult(result); refusal != nil && m.id != nil {
+	if refusal := in.refuseResult(result); refusal != nil {
+		if m.id == nil {
+			// It answers no request, so no error can take its place.
+			return Screened{Refusal: refusal}
+		}
 		answer := Request{ID: m.id.Encode()}.Error(CodeInvalidRequest, refusal.Error())
 		return Screened{Message: answer, Refusal: refusal, Outcome: &policy.Outcome{Detail: "its reply was refused"}}
 	}
