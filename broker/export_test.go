@@ -7,11 +7,14 @@ import (
 
 	"jobpass/broker/internal/concurrency"
 	"jobpass/client"
+	"jobpass/internal/bodymem"
 )
 
 // This file opens the package to the tests that use brokertest, which imports it.
 
 const RepoMemory, MinHeartbeat = repoMemory, minHeartbeat
+
+func (b *Broker) Memory() *bodymem.Pool { return b.permits.Memory }
 
 func (b *Broker) Reaper() func() { return b.reap }
 
