@@ -50,7 +50,7 @@ func TestCrashOfARunAtAnyMomentLosesNoWorkAndLeavesNothing(t *testing.T) {
 	for round := range rounds {
 		switch round % 3 {
 		case 0: // while it starts
-			p := f.StartJob("sleep 600", []string{"--fresh", "--in-place"}[random.IntN(2)])
+			p := f.StartJob("git ls-remote", []string{"--fresh", "--in-place"}[random.IntN(2)])
 			f.awaitMoment(p, random, 4)
 			p.Kill()
 		case 1: // while it proposes or ends
