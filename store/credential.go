@@ -66,6 +66,9 @@ type Secret struct {
 // An openCredential is a row of the table of those whose fate is open.
 type openCredential struct {
 	Credential
+	// Owner is the run that uses a credential which has no job, and that was to revoke it.
+	Owner string `json:"owner,omitzero"`
+
 	due    time.Time
 	sealed []byte
 }
@@ -75,7 +78,7 @@ func decodeCredential(row backend.Credential) (*openCredential, error) {
 		return nil, nil
 	}
 	c := &openCredential{due: row.Due, sealed: row.Sealed}
-	if err := json.Unmarshal(row.Data, &c.Credential); err != nil || c.ID != row.ID {
+	if err := json.Unmarshal(row.Data, c); err != nil || c.ID != row.ID {
 		return nil, damaged("credential %d cannot be read", row.ID)
 	}
 	return c, nil
@@ -96,7 +99,7 @@ func (t *txn) credential(id uint64) (*openCredential, error) {
 }
 
 func (t *txn) putCredential(c *openCredential) {
-	data, err := json.Marshal(c.Credential)
+	data, err := json.Marshal(c)
 	t.failed = errors.Join(t.failed, err)
 	row := backend.Credential{ID: c.ID, Due: c.due, Data: data, Sealed: c.sealed}
 	t.edit().Credentials = append(t.change.Credentials, row)
@@ -154,7 +157,7 @@ func (s *Store) Minted(ctx context.Context, c Credential, token secret.Value) er
 			t.enqueue(open, t.now)
 		} else {
 			if c.Job == "" {
-				open.due = t.now.Add(mintTimeout)
+				open.due, open.Owner = t.now.Add(mintTimeout), s.opts.Owner
 			}
 			t.putCredential(open)
 		}

@@ -182,10 +182,14 @@ func (t *txn) postpone(c *openCredential, failure error) error {
 	return t.recordCredential(&c.Credential)
 }
 
-// RetryNow makes every pending revocation due, as a broker does when it starts.
-// One that another process is making may then be made twice, which is harmless.
+// RetryNow makes every pending revocation due, and that of each token which a dead run used
+// for itself, as a broker does when it starts. One that another process is making may then be
+// made twice, which is harmless.
 func (s *Store) RetryNow(ctx context.Context) error {
-	return s.makeDue(ctx, func(c *openCredential) bool { return c.Fate == policy.FatePending })
+	return s.makeDue(ctx, func(c *openCredential) bool {
+		isOrphan := c.Owner != "" && s.opts.Dead != nil && s.opts.Dead(c.Owner)
+		return c.Fate == policy.FatePending || isOrphan
+	})
 }
 
 // TakeOver is RetryNow for a broker that has the store to itself and has minted

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +10,7 @@ import (
 	"jobpass/client"
 	"jobpass/internal/testbed"
 	"jobpass/internal/testbed/fakehub"
+	"jobpass/internal/testbed/rig"
 )
 
 // crashRounds returns how many runs a test disturbs, and the source of its moments. A run costs
@@ -113,4 +115,23 @@ func TestCrashOfTheServerAtAnyMomentCostsNoRunItsResult(t *testing.T) {
 	serverAs(f.Rig, s, "admin", "audit", "verify").OK()
 	f.awaitQuiet(s.Process)
 	f.wantOnlyLastingFiles()
+}
+
+func TestTheNextCommandRevokesTheTokenOfAKilledRunsCheck(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{})
+	defer r.Hub.Stall("POST /check-runs")()
+	p := r.StartJob(pushOneCommit)
+	p.Await(t, "the check", func() bool { return len(r.Hub.Matching("POST /check-runs")) > 0 })
+	isLive := func() bool {
+		posting := r.Hub.Matching("POST /check-runs")[0].Token
+		return slices.ContainsFunc(r.Hub.LiveTokens(), func(token fakehub.Token) bool { return token.Value == posting })
+	}
+	if r.Jobpass("jobs", "list").OK(); !isLive() {
+		t.Error("the token of a live run is revoked")
+	}
+	p.Kill()
+	if r.Jobpass("jobs", "list").OK(); isLive() {
+		t.Error("the token of a dead run still works")
+	}
 }
