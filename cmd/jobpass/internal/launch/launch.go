@@ -9,8 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/term"
@@ -112,9 +114,12 @@ func Run(ctx context.Context, target *connect.Target, cfg *config.Config, opts r
 	signals, stop := CatchSignals()
 	defer stop()
 
-	broker, disconnect, err := target.Broker(ctx, cfg)
+	// An embedded broker may have to wait for its turn at the store.
+	opening, opened := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	broker, disconnect, err := target.Broker(opening, cfg)
+	opened()
 	if err != nil {
-		return runner.Result{Status: runner.StatusFailed}, err
+		return failedStart(signals, err)
 	}
 	if opts.Backends == nil {
 		opts.Backends = Backends(cfg, opts.StateDir)
@@ -126,4 +131,15 @@ func Run(ctx context.Context, target *connect.Target, cfg *config.Config, opts r
 		target.Warn(fmt.Errorf("warning: %w", closeErr))
 	}
 	return result, err
+}
+
+// failedStart is the result of a run that got no broker, perhaps because a signal ended the wait.
+func failedStart(signals <-chan os.Signal, err error) (runner.Result, error) {
+	select {
+	case caught := <-signals:
+		number, _ := caught.(syscall.Signal)
+		return runner.Result{Status: 128 + int(number)}, fmt.Errorf("stopped by a signal: %s", caught)
+	default:
+		return runner.Result{Status: runner.StatusFailed}, err
+	}
 }
