@@ -66,6 +66,21 @@ func (p *replicaPair) runner(t *testing.T) *client.Client {
 	return c
 }
 
+// isPassRefused is false also for a request that was cut, because the replica heard of the job's end just then.
+func isPassRefused(t *testing.T, s *rig.Server, pass client.Token) bool {
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, s.URL+"/whoami", nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	req.Header.Set("Authorization", "Bearer "+pass.Reveal())
+	resp, err := testbed.Client.Do(req)
+	if err != nil {
+		return false
+	}
+	resp.Body.Close()
+	return resp.StatusCode == http.StatusUnauthorized
+}
+
 func TestNoGrantSurvivesARaceWithALockOnTheOtherReplica(t *testing.T) {
 	t.Parallel()
 	p := newReplicaPair(t)
@@ -100,7 +115,7 @@ func TestNoGrantSurvivesARaceWithALockOnTheOtherReplica(t *testing.T) {
 		for job := range granted.Range {
 			for _, s := range []*rig.Server{p.one, p.two} {
 				s.Await(t, "a dead pass", func() bool {
-					return serverPassStatus(t, s, job.(*client.Issued).Pass) == http.StatusUnauthorized
+					return isPassRefused(t, s, job.(*client.Issued).Pass)
 				})
 			}
 		}
