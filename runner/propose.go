@@ -42,7 +42,10 @@ func (j *job) propose(ctx context.Context, spec *sandbox.Spec) (int, error) {
 		"--draft="+strconv.FormatBool(j.Draft),
 		"--open="+strconv.FormatBool(grant.Forge.HasAPI()))
 	status, err := j.launch(ctx, spec)
-	if err == nil && status != 0 {
+	switch failed := err == nil && status != 0; {
+	case failed && j.signalled != nil:
+		err = fmt.Errorf("%w, before the work was proposed", j.signalled)
+	case failed:
 		err = errors.New("the command succeeded, but its work could not be proposed; the reason is above")
 	}
 	if err != nil {

@@ -118,6 +118,16 @@ func TestASignalEndsTheWaitForAServer(t *testing.T) {
 	}
 }
 
+func TestASignalEndsTheWaitForAForge(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{})
+	r.Hub.Fail("POST /pulls", fakehub.Always, http.StatusBadGateway)
+	p := r.StartJob("echo work >file", "--pr", "Work")
+	p.AwaitOutput(t, waitingLine)
+	p.Signal(t, syscall.SIGINT)
+	r.Wait(p).Want(130, "before the work was proposed", "is kept", "its pass is dead")
+}
+
 func TestRunDoesNotWaitForAServerThatWasNeverThere(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{})
