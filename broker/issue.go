@@ -198,10 +198,13 @@ func (b *Broker) negotiate(
 	if who.Accepted != nil {
 		who.Accepted()
 	}
-	if !known {
-		if confirmed := b.confirm(ctx, key, advance, resumed != nil, narrow); confirmed != nil {
-			g, known = confirmed, true
+	if guess, found := b.recall(key); found && !known && isPlain(req, chosen, ask, key.forge, guess.Repo) {
+		if draft, err := narrow(guess.Repo); err == nil && b.confirm(ctx, key, guess, draft, advance) {
+			g, known = draft, true
 		}
+	}
+	if err := ctx.Err(); err != nil {
+		return terms, err // A look-up would go on, and mint a token for nobody.
 	}
 	if !known {
 		if repo, err = b.repository(ctx, g); err != nil {

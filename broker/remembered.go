@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"jobpass/broker/credential"
+	"jobpass/client"
 	"jobpass/policy"
 	"jobpass/providers"
 )
@@ -54,30 +55,30 @@ func (b *Broker) recall(key repoKey) (guess providers.Coverage, found bool) {
 	return guess, guess.Repo.ID != "" && key.forge.SameRepo(key.name, guess.Repo.Name)
 }
 
-// confirm returns the grant that narrow makes for the remembered repository, with its token in the advance, if
-// the forge says that the repository is just as remembered. Otherwise it returns nil, and the forge must be asked
-// as if nothing were remembered: a guess is never the ground for a refusal or a failure.
+// isPlain reports whether a request depends on nothing but its repository. An earlier job, a branch or an upstream
+// can still get it refused, or narrow its token, so then that token waits for the grant.
+func isPlain(
+	req client.Request, chosen *policy.Policy, ask policy.Request, forge policy.Forge, repo policy.Repository,
+) bool {
+	upstream, refusal := chosen.UpstreamOf(ask, forge, repo)
+	return req.Resume == "" && req.Branch == "" && req.Name == "" && upstream == "" && refusal == nil
+}
+
+// confirm mints the token of a draft grant for the remembered repository into the advance, and reports whether the
+// forge says that the repository is just as remembered. If not, the forge must be asked as if nothing were
+// remembered: a guess is never the ground for a refusal or a failure.
 func (b *Broker) confirm(
-	ctx context.Context, key repoKey, advance *credential.Advance, resumes bool,
-	narrow func(policy.Repository) (*policy.Grant, error),
-) *policy.Grant {
-	guess, found := b.recall(key)
-	if !found {
-		return nil
-	}
-	g, err := narrow(guess.Repo)
-	if err != nil {
-		return nil
-	}
+	ctx context.Context, key repoKey, guess providers.Coverage, draft *policy.Grant, advance *credential.Advance,
+) bool {
 	// The token is minted by id and the reply has the name, so a name that has passed to another is noticed.
-	now, err := b.credentials.MintAhead(ctx, advance, g, resumes, guess.Installation)
+	now, err := b.credentials.MintAhead(ctx, advance, draft, guess.Installation)
 	if err != nil || now.Repo != guess.Repo {
 		b.credentials.Revoke(advance)
 		os.Remove(b.rememberedPath(key))
-		return nil
+		return false
 	}
 	if now != guess {
 		b.remember(key, now.Repo, now)
 	}
-	return g
+	return true
 }

@@ -19,16 +19,16 @@ type Advance struct {
 	held  *store.Secret
 }
 
-// MintAhead mints into the advance the token that a job with the grant would use first, where the grant's
+// MintAhead mints into the advance the token that a new job with the grant would use first, where the grant's
 // repository is one that an earlier command remembered. It returns what the forge now says of the two.
 func (s *Service) MintAhead(
-	ctx context.Context, into *Advance, g *policy.Grant, resumes bool, installation string,
+	ctx context.Context, into *Advance, g *policy.Grant, installation string,
 ) (providers.Coverage, error) {
 	forge, err := s.current().forge(g.Forge)
 	if err != nil || !forge.Mints() {
 		return providers.Coverage{}, err
 	}
-	scope := (&Set{grant: g, inherits: resumes}).firstScope()
+	scope := (&Set{grant: g}).firstScope()
 	asked := scope
 	asked.Remembered, asked.Installation = true, installation
 	// No two jobs share a token, so neither do they share this work.

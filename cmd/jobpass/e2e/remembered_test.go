@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -61,14 +62,19 @@ func TestAWarmJobAsksTheForgeTwiceBeforeItStarts(t *testing.T) {
 		t.Errorf("the job's record has the credentials %+v, want its one token, revoked", job.Credentials)
 	}
 	r.Jobpass("audit", "verify").OK()
-	var report struct {
-		Summary struct {
-			Lookups map[string]int `json:"lookup_credentials"`
+	key := strings.TrimSpace(r.Jobpass("audit", "key").OK().Stdout)
+	export := strings.TrimPrefix(r.Secret("record.jsonl", r.Jobpass("audit", "export").OK().Stdout), "file:")
+	for _, source := range [][]string{nil, {"--key", key, "--from", export}} {
+		var report struct {
+			Summary struct {
+				Lookups map[string]int `json:"lookup_credentials"`
+				Tokens  map[string]int `json:"credentials"`
+			}
 		}
-	}
-	r.Jobpass("report", "--json").OK().Decode(&report)
-	if want := map[string]int{"revoked": 1}; !cmp.Equal(report.Summary.Lookups, want) {
-		t.Errorf("the report has the look-up tokens %v, want only the first job's", report.Summary.Lookups)
+		r.Jobpass(append([]string{"report", "--json"}, source...)...).OK().Decode(&report)
+		if got := report.Summary; len(got.Lookups) != 1 || got.Lookups["revoked"] != 1 || got.Tokens["revoked"] != 2 {
+			t.Errorf("the report %v has %+v, want the first job's look-up token, and one for each job", source, got)
+		}
 	}
 
 	// An App that lacks a read is looked up, so that it is used as soon as it is given.
@@ -162,6 +168,70 @@ func TestARememberedRepositoryThatLeavesThePolicyIsRefused(t *testing.T) {
 	r.Job("echo started").Want(125, "other/widgets").Lacks("started")
 	if fetches, live := r.Hub.Matching("git-upload-pack"), r.Hub.LiveTokens(); len(fetches)+len(live) > 0 {
 		t.Errorf("the forge saw %v, and has %d live tokens", fetches, len(live))
+	}
+}
+
+func TestARefusedJobGetsNoTokenThatWrites(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{})
+	r.Hub.NewRepo("acme/upstream", nil)
+	first := announcedID(t, r.Job("echo work >unsaved", "--name", "first").OK().Stderr)
+	r.Repo.Commit("agent/taken", "Take the name", testbed.Files{"a": "b"})
+	refused := func(says string, flags ...string) {
+		t.Helper()
+		before := len(r.Hub.Tokens())
+		r.Job("true", flags...).Want(125, says)
+		for _, token := range r.Hub.Tokens()[before:] {
+			if token.Permissions["contents"] == "write" {
+				t.Errorf("with %q, a job that was refused (%s) got a token with %v", flags, says, token.Permissions)
+			}
+		}
+	}
+	refused("already has the branch", "--name", "taken")
+	refused("agent/missing", "--branch", "agent/missing")
+	refused("opens no pull request outside", "--upstream", "acme/upstream")
+
+	r.Configure(rig.Options{Policy: "pull_requests: {upstream: acme/upstream}"})
+	refused("acme/upstream")
+	r.Configure(rig.Options{Policies: "- {name: other, identity: local, forge: github, repos: [acme/*]}"})
+	refused("ran under the policy", "--resume", first, "--policy", "other")
+	r.Jobpass("lock", "--repo", rig.RepoName, "--reason", "a freeze").OK()
+	refused("a freeze", "--policy", "agents")
+}
+
+func TestAJobThatIsInterruptedDuringItsMintLeavesNoToken(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{})
+	r.Job("true").OK()
+	r.Hub.ClearRequests()
+	release := r.Hub.Stall(fakehub.Mint)
+	defer release()
+	p := r.StartJob("exec sleep 600")
+	p.Await(t, "the mint", func() bool { return len(r.Hub.Matching(fakehub.Mint)) > 0 })
+	p.Signal(t, os.Interrupt)
+	release()
+	r.Wait(p).Want(130)
+	if mints, live := r.Hub.Matching(fakehub.Mint), r.Hub.LiveTokens(); len(mints) > 1 || len(live) > 0 {
+		t.Errorf("the run asked for %d tokens, and %d outlive it", len(mints), len(live))
+	}
+}
+
+func TestTheNextCommandRevokesTheTokenOfARunKilledBeforeItsGrant(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{})
+	r.Job("true").OK()
+	// The signing key is read after the mint and before the grant. This one never comes.
+	asked := testbed.TempDir(t) + "/asked"
+	key := "exec:touch " + asked + "; while echo; do sleep 0.1; done"
+	r.Configure(rig.Options{Credential: fmt.Sprintf("app: {id: %s, key: %q}\n  signing: {key: %q, name: A, email: %s}",
+		fakehub.AppID, "file:"+r.Hub.AppKeyFile, key, "a@example.com")})
+	p := r.StartJob("true")
+	p.Await(t, "the question for the key", func() bool { _, err := os.Stat(asked); return err == nil })
+	p.Kill()
+	left := len(r.Hub.LiveTokens())
+	r.Jobpass("jobs", "list").OK()
+	if live := r.Hub.LiveTokens(); left != 1 || len(live) > 0 {
+		t.Errorf("the run left %d live tokens and the next command %d; want 1 and 0", left, len(live))
 	}
 }
 
