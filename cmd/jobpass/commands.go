@@ -6,9 +6,6 @@ import (
 	"jobpass/cmd/jobpass/internal/connect"
 )
 
-// packaging holds the commands that only a build for making packages has.
-var packaging []*cobra.Command
-
 // commands lists every command of jobpass.
 func commands(g *connect.Target) []*cobra.Command {
 	return append([]*cobra.Command{
@@ -74,5 +71,5 @@ func commands(g *connect.Target) []*cobra.Command {
 		newInspect(g),
 		newSweep(g),
 		newStandIn(g),
-	}, packaging...)
+	}, packaging()...)
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/spf13/cobra/doc"
 )
 
-func init() { packaging = append(packaging, newMan()) }
+// packaging lists the commands that only a build for making packages has.
+func packaging() []*cobra.Command { return []*cobra.Command{newMan()} }
 
 // newMan is only in a build with the tag "man", since it brings a Markdown parser that every process
 // of a job would have to set up. SOURCE_DATE_EPOCH sets the pages' date.
