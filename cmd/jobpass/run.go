@@ -115,7 +115,6 @@ jobpass failed, and 126 or 127 if the command could not be run.`,
 				return usage.Errorf("--%s is empty", name)
 			}
 		}
-		launch.PutOffCollection()
 		given := givenFlags(flags)
 		if opts.Request.Resume != "" {
 			if err := resume(g, flags, &opts, extra.forget); err != nil {

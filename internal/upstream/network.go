@@ -79,20 +79,7 @@ func (n *Network) transport(dialer *net.Dialer) *http.Transport {
 }
 
 // Trusted is for addresses that the configuration gives: forges, issuers, Vault.
-func (n *Network) Trusted() http.RoundTripper {
-	return Func(func(r *http.Request) (*http.Response, error) {
-		if r.URL.Scheme == "https" {
-			startReadingRoots()
-		}
-		return n.trusted.RoundTrip(r)
-	})
-}
-
-// startReadingRoots has the system's authorities parsed while the first connection is made. Left to itself, Go
-// starts on them only when the server's certificate has come, and a job's start waits for both in turn.
-var startReadingRoots = sync.OnceFunc(func() {
-	go func() { _, _ = x509.SystemCertPool() }() // The handshake reports a failure.
-})
+func (n *Network) Trusted() http.RoundTripper { return n.trusted }
 
 // Guarded is for addresses that a job or a reply chose. It reaches public
 // addresses and the allowed networks; for any other its error is an *AddressError.
