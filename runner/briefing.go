@@ -20,6 +20,10 @@ func (j *job) briefing() string {
 		item("%s is a clone of %s. The user's own files do not change, so commit and push your work.",
 			j.workDir(), j.repoName())
 	}
+	if j.usesCache() {
+		item("Large files in .git/objects/pack are read-only, so `chmod -R`, `chown -R` and `rm -r` fail on them. " +
+			"Leave .git out of those.")
+	}
 	if grant.HasUpstream() {
 		item("That is a fork, and the remote origin. The remote upstream is %s, which has the issues and gets "+
 			"your pull request.", grant.Upstream.Name)

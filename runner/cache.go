@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"jobpass/internal/retry"
 	"jobpass/internal/secret"
 	"jobpass/runner/internal/cache"
+	"jobpass/sandbox"
 )
 
 func clones(stateDir string) cache.Cache { return cache.Cache{Dir: filepath.Join(stateDir, "clones")} }
@@ -94,30 +96,61 @@ func (b *baseRefs) hasBranch(ctx context.Context, branch string) (has bool, err 
 func (j *job) borrowPacks(ctx context.Context, gitDir string) (cache.Contents, error) {
 	defer j.sayIfSlow("cloning %s; later jobs start from a cached copy", j.repoName())()
 	packs := filepath.Join(gitDir, "objects", "pack")
-	var loan cache.Loan
 	err := j.baseRefs.use(ctx, func(listing *cache.Listing) (err error) {
-		loan, err = clones(j.StateDir).Lend(ctx, listing, filepath.Join(j.space.Work(), packs))
+		j.loan, err = clones(j.StateDir).Lend(ctx, listing, filepath.Join(j.space.Work(), packs))
 		return err
 	})
 	if err != nil {
 		return cache.Contents{}, err
 	}
-	for _, name := range loan.Shared {
+	for _, name := range j.loan.Shared {
 		if err := j.space.Share(filepath.Join(packs, name)); err != nil {
 			return cache.Contents{}, err
 		}
 	}
-	return loan.Contents, nil
+	return j.loan.Contents, nil
 }
 
-// blameCache is for a sandbox that failed before its command. A disk can spoil a large pack
-// and leave its time alone, and then git is the first to notice.
-func (j *job) blameCache(failure error) error {
-	store, key := clones(j.StateDir), j.baseSource().Key
-	if j.Request.Resume != "" || !j.usesCache() || !store.Damaged(key) {
-		return failure
+// errSuspectLoan marks a set-up that failed, and may work with another loan from the cache.
+var errSuspectLoan = errors.New("the cached clone was damaged, or has just been replaced")
+
+// blameCache is for a sandbox that failed before its command. Git is the first to notice some damage.
+func (j *job) blameCache(ctx context.Context, failure error) error {
+	ctx, release := j.untilSignal(ctx)
+	defer release()
+	suspect := j.loan.Suspect(ctx)
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case suspect:
+		return fmt.Errorf("%w: %w", errSuspectLoan, failure)
 	}
-	store.Discard(key)
-	return fmt.Errorf("the cached clone of %s was damaged, and is now discarded; run the job again (%w)",
-		j.repoName(), failure)
+	return failure
+}
+
+// prepareAgain replaces a fresh workspace in which no command has run.
+func (j *job) prepareAgain(ctx context.Context) (*sandbox.Spec, error) {
+	j.sayf("%v, so the workspace is made again", errSuspectLoan)
+	spoilt := j.space
+	j.space = nil
+	if err := spoilt.Remove(); err != nil {
+		return nil, fmt.Errorf("cannot remove the first workspace: %w; run the job again", err)
+	}
+	return j.prepare(ctx)
+}
+
+// scrubCache returns the functions that start and stop a search for damage in the packs that the job has borrowed.
+func (j *job) scrubCache(ctx context.Context) (start, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var scrubbing sync.WaitGroup
+	scrub := func() {
+		if j.loan.Scrub(ctx) {
+			j.sayOverJob("warning: the cached clone of %s is damaged, so git may call an old object corrupt "+
+				"in this workspace; the next job downloads it anew", j.repoName())
+		}
+	}
+	return sync.OnceFunc(func() { scrubbing.Go(scrub) }), func() {
+		cancel()
+		scrubbing.Wait()
+	}
 }

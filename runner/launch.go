@@ -31,7 +31,7 @@ func (j *job) launch(ctx context.Context, spec *sandbox.Spec) (int, error) {
 	} else {
 		j.space.SetContents(contents)
 		if err != nil && j.signalled == nil && !j.started {
-			err = j.blameCache(err)
+			err = j.blameCache(ctx, err)
 		}
 		err = cmp.Or(j.signalled, err)
 	}

@@ -40,6 +40,7 @@ import (
 	"jobpass/client"
 	"jobpass/internal/retry"
 	"jobpass/internal/tool"
+	"jobpass/runner/internal/cache"
 	"jobpass/runner/internal/checkout"
 	"jobpass/runner/internal/publish"
 	"jobpass/runner/internal/workspace"
@@ -73,6 +74,7 @@ type job struct {
 	issued   *client.Issued
 	space    *workspace.Workspace
 	baseRefs *baseRefs
+	loan     cache.Loan
 	home     keptHome
 	entrance *entrance
 	ports    *publish.Ports
@@ -184,7 +186,7 @@ func newJob(opts Options) (_ *job, err error) {
 }
 
 // work is all that happens while the job is live. It returns the command's status.
-func (j *job) work(ctx context.Context, localWork <-chan checkout.LocalWork) (status int, err error) {
+func (j *job) work(ctx context.Context, localWork <-chan checkout.LocalWork) (int, error) {
 	spec, err := j.prepare(ctx)
 	if err != nil {
 		return 0, err
@@ -193,6 +195,18 @@ func (j *job) work(ctx context.Context, localWork <-chan checkout.LocalWork) (st
 	for _, line := range j.portLines {
 		j.sayf("%s", line)
 	}
+	status, err := j.runCommand(ctx, spec)
+	if !errors.Is(err, errSuspectLoan) {
+		return status, err
+	}
+	if spec, err = j.prepareAgain(ctx); err != nil {
+		return 0, err
+	}
+	return j.runCommand(ctx, spec)
+}
+
+// runCommand runs the command in a workspace that is ready, and proposes its work if that was asked for.
+func (j *job) runCommand(ctx context.Context, spec *sandbox.Spec) (status int, err error) {
 	if err := j.coverMounts(spec); err != nil {
 		return 0, err
 	}
@@ -207,8 +221,17 @@ func (j *job) work(ctx context.Context, localWork <-chan checkout.LocalWork) (st
 
 	defer j.openControl(ctx)()
 	spec.Gateway = func(conn net.Conn) { j.relay(ctx, conn) }
-	spec.Running, spec.Suspend = j.entrance.open, j.suspend
+	startScrub, stopScrub := j.scrubCache(ctx)
+	defer stopScrub()
+	spec.Running = func(inside sandbox.Inside) {
+		j.entrance.open(inside)
+		startScrub()
+	}
+	spec.Suspend = j.suspend
 	status, err = j.launch(ctx, spec)
+	if errors.Is(err, errSuspectLoan) {
+		return status, err
+	}
 	j.ports.Close()
 	j.keepApprovals(spec)
 	if failed := status != 0 && j.signalled == nil && ctx.Err() == nil; failed {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -152,18 +153,44 @@ func TestTheCacheOutlivesAHiccupAndAKill(t *testing.T) {
 	}
 }
 
-func TestAPackThatADiskSpoiltStartsNoJob(t *testing.T) {
-	t.Parallel()
-	r := rig.New(t, largeRepo())
-	r.Job("true").OK()
+// spoilPack changes some bytes of largeRepo's pack, and neither its size nor its time.
+func spoilPack(t *testing.T, r *rig.Rig, offset int) {
+	t.Helper()
 	pack, state := cachedPack(t, r)
 	text := []byte(readFile(t, pack))
-	slices.Reverse(text[len(text)/2:][:64])
+	slices.Reverse(text[offset:][:64])
 	if os.Chmod(pack, 0o644) != nil || os.WriteFile(pack, text, 0) != nil ||
 		os.Chtimes(pack, time.Time{}, time.Unix(0, state[2])) != nil {
 		t.Fatal("cannot damage the pack")
 	}
-	r.Job("echo ran").Want(125, "was damaged", "run the job again").Lacks("ran\n")
+}
+
+// The offsets in largeRepo's pack of its last commit, and of the large file.
+const inCommit, inLargeFile = 20, 600_000
+
+func TestAJobThatMeetsASpoiltPackGetsANewOne(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, largeRepo())
+	r.Checkout()
+	r.Job("true").OK()
+	spoilPack(t, r, inLargeFile)
 	want := testbed.Git(t, r.Repo.Dir, "rev-parse", "main:large")
-	r.Job("git fsck; git hash-object large").OK(want)
+	cmd := r.Command("run", "--", "sh", "-ec", "git fsck; git hash-object large; cat")
+	cmd.Stdin = strings.NewReader("its input")
+	if got := testbed.Output(t, cmd); !strings.Contains(got, want+"\nits input") {
+		t.Errorf("the job printed %q", got)
+	}
+	spoilPack(t, r, inCommit)
+	r.Job("git fsck; echo edited >README.md", "--in-place").OK("made again", "undo that with")
+	r.Job("true", "--ref", "mistyped").Want(125, "has no branch").Lacks("made again")
+}
+
+func TestDamageInOldHistoryIsHealed(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, largeRepo())
+	r.Repo.Commit("main", "Shrink", testbed.Files{"large": "small"})
+	r.Job("true").OK().Lacks("damaged")
+	spoilPack(t, r, inLargeFile)
+	r.Job("true").OK("the next job downloads it anew")
+	r.Job("git fsck").OK().Lacks("damaged")
 }

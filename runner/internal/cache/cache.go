@@ -12,6 +12,7 @@
 //	refs.go      list the refs
 //	refresh.go   bring the packs up to date (download.go, purge.go, clone.go)
 //	manifest.go  say which packs count, and check them
+//	damage.go    find what a disk has spoilt in a large one
 //	loan.go      link or copy them into a workspace
 //	evict.go     hold the cache to its size
 package cache
@@ -107,18 +108,6 @@ func (c Cache) Link(ctx context.Context, key, packs string) (Contents, error) {
 		return Contents{}, err
 	}
 	return m.Contents, m.linkAll(packs)
-}
-
-// Damaged reads every byte of a repository's packs, and reports whether any has changed.
-func (c Cache) Damaged(key string) bool {
-	m, err := readManifest(c.folderOf(key))
-	if err != nil {
-		return false
-	}
-	m.Written = nil
-	// A pack may also be gone because a refresh has just replaced it.
-	err = m.check()
-	return err != nil && !os.IsNotExist(err)
 }
 
 // Discard has the next job download the repository anew.

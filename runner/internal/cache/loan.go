@@ -30,6 +30,9 @@ type Loan struct {
 	Contents
 	// Shared names the files that are hard links to the cache's. No sandbox may be able to write them.
 	Shared []string
+
+	// from is nil in the zero Loan, which is that of a job that borrowed nothing.
+	from *manifest
 }
 
 func smallestFirst(sizes map[string]int64) []string {
@@ -47,7 +50,7 @@ func total(sizes map[string]int64) (sum int64) {
 
 // lend leaves nothing behind if it fails.
 func (m *manifest) lend(to string) (Loan, error) {
-	loan := Loan{Contents: m.Contents}
+	loan := Loan{Contents: m.Contents, from: m}
 	toCopy := max(minCopied, total(m.Packs)/copiedShare)
 	for _, name := range smallestFirst(m.Packs) {
 		from, target := m.path(name), filepath.Join(to, name)

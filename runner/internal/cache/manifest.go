@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"maps"
 	"os"
@@ -152,7 +153,7 @@ func (m *manifest) commit(packs []string) error {
 	return m.sweep()
 }
 
-// sweep removes all from the repository's folder but the manifest and the files that it names.
+// sweep removes all from the repository's folder but the manifest, the files that it names and the bookmark.
 func (m *manifest) sweep() error {
 	var err error
 	keepOnly := func(dir string, names ...string) {
@@ -163,7 +164,7 @@ func (m *manifest) sweep() error {
 			}
 		}
 	}
-	keepOnly(m.dir, manifestFile, bareDir)
+	keepOnly(m.dir, manifestFile, bookmarkFile, bareDir)
 	keepOnly(filepath.Join(m.dir, bareDir), "objects")
 	keepOnly(filepath.Join(m.dir, bareDir, "objects"), "pack")
 	keepOnly(packDir(m.dir), slices.Collect(maps.Keys(m.Packs))...)
@@ -192,8 +193,7 @@ func (m *manifest) check() error {
 		if !info.Mode().IsRegular() || info.Size() != size {
 			return fmt.Errorf("%s has changed its size", name)
 		}
-		isLargePack := filepath.Ext(name) == ".pack" && size > maxAlwaysRead
-		if isLargePack && info.ModTime().UnixNano() == m.Written[name] {
+		if m.isLargePack(name) && info.ModTime().UnixNano() == m.Written[name] {
 			continue
 		}
 		if err := checkTrailer(m.path(name), size); err != nil {
@@ -203,24 +203,43 @@ func (m *manifest) check() error {
 	return nil
 }
 
-// checkTrailer holds one of a pack's files to the hash with which git ends it, and to the pack's
-// own, which an index has just before that.
-func checkTrailer(path string, size int64) error {
-	name := filepath.Base(path)
-	packSum, _ := hex.DecodeString(packFile().FindStringSubmatch(name)[1])
-	hash := sha1.New()
-	if len(packSum) == sha256.Size {
-		hash = sha256.New()
+func (m *manifest) isLargePack(name string) bool {
+	return filepath.Ext(name) == ".pack" && m.Packs[name] > maxAlwaysRead
+}
+
+// checksumIn returns the pack's checksum, which is in the name of each of its files.
+func checksumIn(name string) []byte {
+	sum, _ := hex.DecodeString(packFile().FindStringSubmatch(name)[1])
+	return sum
+}
+
+// newHash returns the kind of hash that a pack's file of that name ends with.
+func newHash(name string) hash.Hash {
+	if len(checksumIn(name)) == sha256.Size {
+		return sha256.New()
 	}
+	return sha1.New()
+}
+
+// checkTrailer reads all of one of a pack's files.
+func checkTrailer(path string, size int64) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if _, err := io.CopyN(hash, file, size-int64(hash.Size())); err != nil {
+	sum := newHash(filepath.Base(path))
+	if _, err := io.CopyN(sum, file, size-int64(sum.Size())); err != nil {
 		return err
 	}
-	want := hash.Sum(nil)
+	return matchTrailer(file, size, sum)
+}
+
+// matchTrailer fails unless the file ends with sum, the hash of all before. In an index, the pack's
+// own checksum comes just before that.
+func matchTrailer(file *os.File, size int64, sum hash.Hash) error {
+	name := filepath.Base(file.Name())
+	packSum, want := checksumIn(name), sum.Sum(nil)
 	if filepath.Ext(name) != ".pack" {
 		want = slices.Concat(packSum, want)
 	}

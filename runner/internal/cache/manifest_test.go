@@ -64,13 +64,6 @@ func TestADamagedCacheIsRebuilt(t *testing.T) {
 			t.Errorf("after %s: %s", name, said)
 		}
 	}
-
-	if o.cache.Damaged(o.source.Key) {
-		t.Error("a sound cache is taken for a damaged one")
-	}
-	if err := rewrite(large+".pack", true, flip); err != nil || !o.cache.Damaged(o.source.Key) {
-		t.Errorf("a large pack that changed unseen is not found: %v", err)
-	}
 }
 
 // The first release wrote a bare clone, and a manifest with neither times nor a checksum.
