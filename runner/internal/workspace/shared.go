@@ -14,11 +14,11 @@ import (
 	"jobpass/runner/internal/folder"
 )
 
-// maxNamesakes bounds the copies that a job can have the host make, for each shared file.
-const maxNamesakes = 8
+// maxLookalikes bounds the copies that a job can have the host make, for each shared file.
+const maxLookalikes = 8
 
 // A SharedFile is one in Work that has other names outside, as a pack has in the cache of clones.
-// Every sandbox gets it read-only, so a job can neither remove nor rename it. It can move the folder.
+// Every sandbox gets it read-only, but a job can move the folder that it lies in.
 type SharedFile struct {
 	// Path is below Work.
 	Path  string `json:"path"`
@@ -39,12 +39,13 @@ func (w *Workspace) Share(path string) error {
 // GuardShared returns the paths that the next sandbox must get read-only. A shared file
 // that is no longer in its place becomes a copy of the workspace's own.
 func (w *Workspace) GuardShared() ([]string, error) {
-	var inPlace, moved []string
+	var inPlace []string
+	var moved []int64
 	for _, file := range w.Shared {
 		if w.links(file) > 0 {
 			inPlace = append(inPlace, file.Path)
 		} else {
-			moved = append(moved, filepath.Base(file.Path))
+			moved = append(moved, file.Size)
 		}
 	}
 	if moved == nil {
@@ -69,8 +70,9 @@ func (w *Workspace) links(file SharedFile) uint64 {
 	return uint64(stat.Nlink) //nolint:unconvert // Its type differs between processors.
 }
 
-// unshare replaces with a copy each file of one of those names that has a second name.
-func (w *Workspace) unshare(names []string) error {
+// unshare replaces with a copy each file of one of those sizes that has a second name. A size outlasts both a
+// rename, which a mount forbids only within its own namespace, and a copy of the state folder, which changes inodes.
+func (w *Workspace) unshare(sizes []int64) error {
 	work, err := os.OpenRoot(w.Work())
 	if err != nil {
 		return err
@@ -78,15 +80,18 @@ func (w *Workspace) unshare(names []string) error {
 	defer work.Close()
 	var found []string
 	err = filepath.WalkDir(w.Work(), func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || !entry.Type().IsRegular() || !slices.Contains(names, entry.Name()) {
+		if err != nil || !entry.Type().IsRegular() {
 			return err
 		}
 		var stat syscall.Stat_t
-		if err := syscall.Lstat(path, &stat); err != nil || stat.Nlink == 1 {
-			return err
+		if err := syscall.Lstat(path, &stat); err != nil {
+			return &fs.PathError{Op: "stat", Path: path, Err: err}
 		}
-		if found = append(found, path[len(w.Work())+1:]); len(found) > maxNamesakes*len(names) {
-			return fmt.Errorf("too many files have the name of %s", path)
+		if stat.Nlink == 1 || !slices.Contains(sizes, stat.Size) {
+			return nil
+		}
+		if found = append(found, path[len(w.Work())+1:]); len(found) > maxLookalikes*len(sizes) {
+			return fmt.Errorf("too many hard links have the size of %s", path)
 		}
 		return nil
 	})
@@ -107,13 +112,17 @@ func replaceWithCopy(in *os.Root, path string) error {
 		return err
 	}
 	defer source.Close()
+	info, err := source.Stat()
+	if err != nil {
+		return err
+	}
 	temporary := filepath.Join(filepath.Dir(path), "tmp_"+rand.Text())
-	file, err := in.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o444)
+	file, err := in.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o400)
 	if err != nil {
 		return err
 	}
 	_, err = io.Copy(file, source)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	if err = errors.Join(err, file.Chmod(info.Mode().Perm()), file.Sync(), file.Close()); err != nil {
 		return errors.Join(err, in.Remove(temporary))
 	}
 	return in.Rename(temporary, path)
