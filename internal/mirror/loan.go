@@ -82,7 +82,7 @@ func (c *Cache) openLoan(ctx context.Context, source Source) (*Mirror, error) {
 func (c *Cache) borrow(ctx context.Context, source Source) (*loan, error) {
 	dir := filepath.Join(c.dir, rand.Text()+loanSuffix)
 	l := &loan{source: source, dir: dir, keeper: flock.New(dir + ".lock"), tips: map[string]bool{}}
-	if _, err := l.keeper.TryRLockContext(ctx, lockPoll); err != nil {
+	if err := l.keeper.RLock(); err != nil {
 		return nil, err
 	}
 	err := c.fill(ctx, l)

@@ -7,6 +7,7 @@
 // loses an object.
 //
 //	KEY.lock          held shared by every user, and exclusively to remove KEY
+//	KEY.create        held by whoever makes KEY
 //	KEY/objects/pack  what was fetched, and what upstream accepted from a job
 //	KEY/tips/ID       one empty file for each tip
 //	KEY/first         the size of the first fetch, in bytes
@@ -29,14 +30,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gofrs/flock"
 	"golang.org/x/sync/semaphore"
 
 	"jobpass/internal/gitwire"
 )
-
-// lockPoll is the pause between tries for a lock that another holds.
-const lockPoll = 10 * time.Millisecond
 
 // folders are those of every mirror.
 var folders = []string{"objects/pack", "refs", "tips", "tmp"}
@@ -144,14 +141,15 @@ func (s Source) files() []gitFile {
 type Mirror struct {
 	cache *Cache
 	dir   string
-	lock  *flock.Flock
+	// lock is nil unless the mirror is held.
+	lock *os.File
 	// loan is nil unless the mirror started from the runner's clone.
 	loan *loan
 	grew bool
 }
 
 func (c *Cache) mirrorIn(dir string, l *loan) *Mirror {
-	return &Mirror{cache: c, dir: dir, lock: flock.New(dir + ".lock"), loan: l}
+	return &Mirror{cache: c, dir: dir, loan: l}
 }
 
 // Open returns the mirror of a source. It is empty if there was none or it was damaged, and no clone can be borrowed.
@@ -164,7 +162,7 @@ func (c *Cache) Open(ctx context.Context, source Source) (*Mirror, error) {
 	}
 	m := c.mirrorIn(filepath.Join(c.dir, source.key()), nil)
 	for dropped := false; ; {
-		if _, err := m.lock.TryRLockContext(ctx, lockPoll); err != nil {
+		if err := m.hold(ctx); err != nil {
 			return nil, err
 		}
 		if m.sound() {
@@ -175,12 +173,14 @@ func (c *Cache) Open(ctx context.Context, source Source) (*Mirror, error) {
 				return m, nil
 			}
 			if dropped || !isDamage(err) {
-				return nil, errors.Join(fmt.Errorf("the mirror %s: %w", m.dir, err), m.lock.Unlock())
+				m.release()
+				return nil, fmt.Errorf("the mirror %s: %w", m.dir, err)
 			}
 			m.drop(err)
 			dropped = true
 		}
-		if err := errors.Join(m.lock.Unlock(), m.create(source)); err != nil {
+		m.release()
+		if err := m.create(ctx, source); err != nil {
 			return nil, err
 		}
 	}
@@ -188,19 +188,6 @@ func (c *Cache) Open(ctx context.Context, source Source) (*Mirror, error) {
 
 // sound relies on HEAD being the last file that is made and the first that is removed.
 func (m *Mirror) sound() bool { return exists(filepath.Join(m.dir, "HEAD")) }
-
-// create makes the mirror anew, unless another holds its lock.
-func (m *Mirror) create(source Source) error {
-	if locked, err := m.lock.TryLock(); !locked {
-		time.Sleep(lockPoll)
-		return err
-	}
-	defer m.lock.Close()
-	if m.sound() {
-		return nil
-	}
-	return initialize(m.dir, source)
-}
 
 // initialize makes dir an empty mirror.
 func initialize(dir string, source Source) error {
@@ -218,7 +205,7 @@ func initialize(dir string, source Source) error {
 
 // Close lets the mirror be evicted.
 func (m *Mirror) Close() {
-	_ = m.lock.Unlock() // closing the file releases it in any case
+	m.release()
 	// Merging a loan's packs would copy those that it shares.
 	if m.grew && m.loan == nil {
 		m.cache.tidyLater(m.dir)

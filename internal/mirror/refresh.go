@@ -53,16 +53,13 @@ func (m *Mirror) Sync(ctx context.Context, ids []string, fetch Fetch) error {
 	ctx, cancel := context.WithTimeout(ctx, fetchTime)
 	defer cancel()
 	// One refresh at a time: those who wait usually want what it brings.
-	turn, err := os.OpenFile(filepath.Join(m.dir, "fetch.lock"), os.O_RDONLY|os.O_CREATE, 0o600)
-	if err == nil {
-		err = filelock.Wait(ctx, turn, syscall.LOCK_EX)
-	}
+	turn, err := waitForLock(ctx, filepath.Join(m.dir, "fetch.lock"), syscall.LOCK_EX)
 	if err != nil {
 		return err
 	}
 	// The refresh may outlive the caller, so it keeps the mirror from eviction itself.
 	own := m.cache.mirrorIn(m.dir, m.loan)
-	if _, err := own.lock.TryRLockContext(ctx, lockPoll); err != nil {
+	if err := own.hold(ctx); err != nil {
 		filelock.Release(turn)
 		return err
 	}
@@ -109,23 +106,26 @@ func (r *refresh) run(ctx context.Context, ids []string) error {
 		if err != nil || len(request.Wants) == 0 {
 			return err
 		}
-		before, resumes := r.received, r.part.exists() && refusals < maxRefusals
-		if resumes {
-			err = r.resume(ctx, request.Haves)
-		} else {
-			err = r.start(ctx, request)
+		before, resuming := r.received, r.part.exists() && refusals < maxRefusals
+		if resuming {
+			if err = r.resume(ctx, request.Haves); err == nil {
+				continue // The part is gone now. It may have been for other tips, or of no use.
+			}
+		} else if err = r.start(ctx, request); err == nil {
+			return nil
 		}
-		mayTryAgain := try < maxTries && r.caller.Err() == nil && ctx.Err() == nil && r.part.exists()
+		stopped := r.caller.Err() != nil || ctx.Err() != nil
 		switch {
-		case err == nil && resumes:
-			// The part may have been for other tips, or of no use. Either way it is gone.
-		case err == nil || !mayTryAgain:
+		case stopped || try >= maxTries || !r.part.exists():
 			return err
 		case r.received > before:
+			// It was cut again, and has come further.
 			refusals = 0
-		case resumes:
+		case resuming:
+			// Not every forge sends objects by their ids.
 			refusals++
 		default:
+			// The forge sends nothing at all.
 			return err
 		}
 	}

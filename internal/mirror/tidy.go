@@ -63,10 +63,10 @@ func (c *Cache) tidy() {
 
 func (c *Cache) compact(dir string) error {
 	m := c.mirrorIn(dir, nil)
-	if locked, err := m.lock.TryRLock(); !locked {
+	if err := m.hold(c.ctx); err != nil {
 		return err
 	}
-	defer m.lock.Close()
+	defer m.release()
 	if tips, _ := os.ReadDir(filepath.Join(dir, "tips")); len(tips) > maxTips {
 		for i, id := range newestFirst(filepath.Join(dir, "tips")) {
 			if i >= maxTips {
