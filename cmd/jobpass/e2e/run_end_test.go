@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -140,9 +141,25 @@ func TestRunOutlivesItsTerminalUnderNohup(t *testing.T) {
 func TestRunInterruptedWhileCloning(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{})
-	defer r.Hub.Stall(fakehub.Fetch)()
+	// The runner's own download is refused, so that git clones, with the pass.
+	var refused, cloning atomic.Bool
+	resume := make(chan struct{})
+	defer close(resume)
+	r.Hub.Intercept("POST /git-upload-pack", func(w http.ResponseWriter, req *http.Request) bool {
+		switch {
+		case req.Header.Get("Git-Protocol") == "":
+			refused.Store(true)
+			w.WriteHeader(http.StatusBadRequest)
+		case refused.Load():
+			cloning.Store(true)
+			<-resume
+		default:
+			return false
+		}
+		return true
+	})
 	p := r.StartJob("echo ran")
-	p.Await(t, "the clone starts", func() bool { return len(r.Hub.Matching(fakehub.Fetch)) > 0 })
+	p.Await(t, "the clone starts", cloning.Load)
 	var git []string
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, process := range processes {
