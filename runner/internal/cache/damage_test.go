@@ -51,7 +51,8 @@ func TestShortJobsFindDamageBetweenThem(t *testing.T) {
 	over, end := context.WithCancel(t.Context())
 	end()
 	for _, text := range []string{`{"pack":%q`, `{"pack":%q,"offset":-1}`, `{"pack":%q,"offset":9,"hash":"AA=="}`} {
-		testbed.WriteFiles(t, loan.from.dir, testbed.Files{bookmarkFile: fmt.Sprintf(text, loan.from.Trunk.Pack+".pack")})
+		text = fmt.Sprintf(text, loan.from.Trunk.Pack+".pack")
+		testbed.WriteFiles(t, loan.from.dir, testbed.Files{bookmarkFile: text})
 		if loan.Scrub(t.Context()) {
 			t.Errorf("the bookmark %s has a sound cache discarded", text)
 		}

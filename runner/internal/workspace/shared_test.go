@@ -19,7 +19,8 @@ func TestASharedFileIsFoundUnderAnyName(t *testing.T) {
 	defer w.Keep()
 	outside := filepath.Join(w.Dir, "outside")
 	pack, renamed := filepath.Join(w.Work(), "pack"), filepath.Join(w.Work(), "renamed")
-	if err := errors.Join(os.WriteFile(outside, []byte("x"), 0o500), os.Link(outside, pack), w.Share("pack")); err != nil {
+	err = errors.Join(os.WriteFile(outside, []byte("x"), 0o500), os.Link(outside, pack), w.Share("pack"))
+	if err != nil {
 		t.Fatal(err)
 	}
 	if readOnly, err := w.GuardShared(); err != nil || !slices.Equal(readOnly, []string{"pack"}) {
