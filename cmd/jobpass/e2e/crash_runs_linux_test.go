@@ -75,8 +75,8 @@ func TestCrashOfARunAtAnyMomentLosesNoWorkAndLeavesNothing(t *testing.T) {
 		f.awaitQuiet()
 		f.wantEntries(before)
 	}
-	// The next job revokes what they left, and clears away their locks once those are an hour old.
-	f.sh(`find "$JOBPASS_STATE_DIR/owners" -exec touch -d "2 hours ago" {} +`)
+	// The next job revokes what they left, and clears away their locks and empty folders after an hour.
+	f.sh(`cd "$JOBPASS_STATE_DIR"; find owners workspaces -maxdepth 1 -exec touch -d "2 hours ago" {} +`)
 	f.Job("true").OK()
 	f.Jobpass("jobs", "list").OK().Lacks("running")
 	f.wantNoUsedToken()

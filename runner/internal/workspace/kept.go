@@ -7,8 +7,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
+	"jobpass/policy/lazy"
 	"jobpass/runner/internal/folder"
 )
 
@@ -112,6 +114,7 @@ func (w *Workspace) removeIf(pick func(Kept) bool) (removed bool, err error) {
 		return ok && pick(kept)
 	}
 	if !picked() && !w.has(unfinishedFile) {
+		w.removeIfUnmarked()
 		return false, nil
 	}
 	if w.lock, err = folder.TryLock(w.Dir, folder.Exclusive); err != nil {
@@ -124,6 +127,18 @@ func (w *Workspace) removeIf(pick func(Kept) bool) (removed bool, err error) {
 	}
 	err = w.Remove()
 	return stillPicked && err == nil, err
+}
+
+// jobID matches the name of a folder that Create may have made.
+var jobID = lazy.Regexp(`^[0-9a-z]{16}$`)
+
+// removeIfUnmarked removes the empty folder of a run that was killed just before it wrote its mark, or just
+// after it removed it. A new one may be about to get its mark.
+func (w *Workspace) removeIfUnmarked() {
+	info, err := os.Lstat(w.Dir)
+	if err == nil && jobID().MatchString(info.Name()) && time.Since(info.ModTime()) > time.Hour {
+		_ = syscall.Rmdir(w.Dir) // It fails unless the folder is empty.
+	}
 }
 
 // describe returns false for a folder that cannot be resumed.
