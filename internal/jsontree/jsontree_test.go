@@ -38,6 +38,32 @@ func TestALongStringIsCopiedTwiceAndKeepsItsCharacters(t *testing.T) {
 	}
 }
 
+func TestKeysThatAreSpelledDifferentlyAndReadTheSameAreRefused(t *testing.T) {
+	for _, keys := range [][2]string{
+		{`a`, `\u0061`}, {`\n`, `\u000a`}, {`/`, `\/`}, {`𝄞`, `\ud834\udd1e`}, {`\ud800`, `\udc00`},
+		{"\xff", "\xfe"}, {"\xff", `\ufffd`},
+	} {
+		text := `{"x":[{"` + keys[0] + `":1,"` + keys[1] + `":2}]}`
+		if _, err := Parse([]byte(text)); err == nil || !strings.Contains(err.Error(), "twice") {
+			t.Errorf("%q: got %v", text, err)
+		}
+	}
+}
+
+func TestATreeSharesNoMemoryWithItsText(t *testing.T) {
+	const original = `{"plain":"text","escaped\n":["é\u0001",1.50,true]}`
+	text := []byte(original)
+	doc, err := Parse(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	first := doc.EncodeLike(text)
+	clear(text)
+	if second := doc.Encode(); string(first) != original || string(second) != original {
+		t.Errorf("got %q and %q", first, second)
+	}
+}
+
 // What is written means what was read, and can be read again.
 func FuzzParse(f *testing.F) {
 	f.Add(`{"top_p":1e400,"messages":[{"url":"\ud800\u2028<"}]}`)
