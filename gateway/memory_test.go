@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -121,6 +122,28 @@ func TestABodyHoldsNoMemoryBeforeItComesOrAfterItHasLeft(t *testing.T) {
 	fmt.Fprint(f.connect(host.Addr), head("POST /v1/messages", host.Addr, length), body)
 	<-thinking
 	f.awaitNothingHeld()
+}
+
+func TestAJobThatStallsInABodyLosesItsMemoryToOneThatWaits(t *testing.T) {
+	t.Parallel()
+	host := outside.Serve(t, nil)
+	f := start(t, egress.Rule{Model: "anthropic", URL: host.URL, Key: realKey})
+	f.must(f.job.Pool().For("busy").Hold(t.Context(), wholeShare).Take())
+	f.must(f.job.Pool().For("also busy").Hold(t.Context(), wholeShare/2).Take())
+	stalled := f.connect(host.Addr)
+	fmt.Fprint(stalled, head("POST /v1/messages", host.Addr, fmt.Sprint("Content-Length: ", wholeShare/2)), largeText)
+	take := func(ctx context.Context) error {
+		hold := f.job.Pool().For("late").Hold(ctx, 1<<20)
+		defer hold.Release()
+		return hold.Take()
+	}
+	impatient, cancel := context.WithCancel(t.Context())
+	cancel()
+	testbed.Eventually(t, "the memory to be full", func() bool { return take(impatient) != nil })
+
+	f.must(take(t.Context()))
+	f.closes("the stalled request", stalled)
+	host.Untouched(t)
 }
 
 // A body of unknown length takes half of a job's share while it arrives, so most of these wait.

@@ -29,7 +29,8 @@ func (req *request) watch(w http.ResponseWriter, r *http.Request, filter http.Ha
 	defer d.detach()
 	defer req.atEnd(d.abort)()
 
-	r = r.WithContext(bodymem.WithAbort(ctx, d.abort))
+	ctx, d.client = bodymem.WithClient(ctx, d.abort)
+	r = r.WithContext(ctx)
 	if r.ContentLength != 0 {
 		r.Body = &watchedBody{r.Body, d.timer(req.stall)}
 	}
@@ -44,6 +45,7 @@ func (req *request) watch(w http.ResponseWriter, r *http.Request, filter http.Ha
 // A watchdog can break off a request whose handler is blocked on the client.
 type watchdog struct {
 	cancel context.CancelFunc
+	client *bodymem.Client
 	mu     sync.Mutex
 	w      http.ResponseWriter // nil once the handler has returned
 }
@@ -67,29 +69,38 @@ func (d *watchdog) detach() {
 	d.w = nil
 }
 
-// A stallTimer runs only while one call on the client is blocked.
+// A stallTimer runs only while one call on the client is blocked. It also tells the memory for bodies, which has far
+// less patience while other jobs wait for it.
 type stallTimer struct {
-	timer *time.Timer
-	limit time.Duration
+	timer  *time.Timer
+	limit  time.Duration
+	client *bodymem.Client
 }
 
 func (d *watchdog) timer(limit time.Duration) stallTimer {
 	timer := time.AfterFunc(limit, d.abort)
 	timer.Stop()
-	return stallTimer{timer, limit}
+	return stallTimer{timer, limit, d.client}
 }
 
-func (t stallTimer) start() { t.timer.Reset(t.limit) }
-func (t stallTimer) stop()  { t.timer.Stop() }
+func (t stallTimer) start() {
+	t.timer.Reset(t.limit)
+	t.client.Await()
+}
+
+func (t stallTimer) stop(moved int) {
+	t.timer.Stop()
+	t.client.Moved(moved)
+}
 
 type watchedBody struct {
 	io.ReadCloser
 	stallTimer
 }
 
-func (b *watchedBody) Read(p []byte) (int, error) {
+func (b *watchedBody) Read(p []byte) (n int, _ error) {
 	b.start()
-	defer b.stop()
+	defer func() { b.stop(n) }()
 	return b.ReadCloser.Read(p)
 }
 
@@ -104,7 +115,7 @@ type watchedWriter struct {
 
 func (w *watchedWriter) Write(p []byte) (int, error) {
 	w.start()
-	defer w.stop()
+	defer w.stop(len(p))
 	mayStart := w.batching != nil && !w.downloading
 	if mayStart && len(p) >= downloadWrite && !egressfilter.IsEventStream(w.Header()) {
 		w.downloading = true
@@ -117,7 +128,7 @@ func (w *watchedWriter) Write(p []byte) (int, error) {
 func (w *watchedWriter) finish() {
 	if w.downloading {
 		w.start()
-		defer w.stop()
+		defer w.stop(0)
 		w.batching.endDownload()
 	}
 }
@@ -125,7 +136,7 @@ func (w *watchedWriter) finish() {
 // FlushError and Unwrap serve http.ResponseController.
 func (w *watchedWriter) FlushError() error {
 	w.start()
-	defer w.stop()
+	defer w.stop(0)
 	return http.NewResponseController(w.ResponseWriter).Flush()
 }
 

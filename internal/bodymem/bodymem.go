@@ -1,8 +1,9 @@
 // Package bodymem bounds the memory that a broker spends on bodies that it holds whole, for all jobs together.
 //
 // There are two kinds of memory. A [Hold] is for a body that arrives, waits or leaves, which lasts as long as a
-// client or an upstream makes it last, so a job gets only a part of that. [Share.Inspect] is for the copies and trees
-// that exist while a body is parsed, which lasts only as long as the processor needs.
+// client or an upstream makes it last. So a job gets only a part of that, and loses it if its [Client] stalls while
+// others wait. [Share.Inspect] is for the copies and trees that exist while a body is parsed, which lasts only as long
+// as the processor needs.
 //
 // Nobody can deadlock as long as callers keep two rules. Whoever has a Hold does not wait for another, which is why
 // a Hold starts with all that its body may come to. And an inspection only computes: it waits for nothing.
@@ -34,7 +35,10 @@ const (
 	// overloadTime is how long a pool counts as overloaded after it has turned a request away.
 	overloadTime = 10 * time.Second
 
-	// A job that has held a part in overdueShare of the memory for maxHoldTime loses it, if others go without.
+	// stallCheck is how often the request whose turn is next looks for a job that has stalled.
+	stallCheck = time.Second
+	// Whoever is to blame, a job that has held a part in overdueShare of the memory for maxHoldTime loses it, if others
+	// go without.
 	maxHoldTime  = 2 * time.Minute
 	overdueShare = 16
 )
@@ -43,8 +47,8 @@ const (
 type Pool struct {
 	held, inspected *queue
 	log             *slog.Logger
-	// wait and holdTime are maxWait and maxHoldTime, which tests shorten.
-	wait, holdTime time.Duration
+	// wait is maxWait, which tests shorten.
+	wait time.Duration
 	// turnedAway is when a request last went without because of other jobs.
 	turnedAway atomic.Pointer[time.Time]
 }
@@ -53,7 +57,7 @@ type Pool struct {
 func NewPool(log *slog.Logger) *Pool {
 	return &Pool{
 		held: newQueue(heldSize, jobSize), inspected: newQueue(inspectedSize, inspectedSize),
-		log: log, wait: maxWait, holdTime: maxHoldTime,
+		log: log, wait: maxWait,
 	}
 }
 
@@ -100,18 +104,15 @@ func (p *Pool) turnAway(h *Hold, byOwnJob bool) error {
 	if !byOwnJob {
 		why = "the broker has no memory free for a large request or reply"
 		p.turnedAway.Store(new(time.Now()))
-		for _, slow := range h.queue.overdue(p.holdTime) {
-			p.log.Warn("a slow request is broken off, since others need its memory", "job", slow.share.job)
-			slow.abort()
-		}
+		p.breakOff(h.queue.overdue())
 	}
 	p.log.Warn("a request is turned away for lack of memory", "job", h.share.job, "bytes", h.most, "why", why)
 	return &policy.RetryError{After: retryAfter, Why: why, Overload: true}
 }
 
-type abortKey struct{}
-
-// WithAbort says how the request that ctx belongs to is broken off, should it keep memory that others need for long.
-func WithAbort(ctx context.Context, abort func()) context.Context {
-	return context.WithValue(ctx, abortKey{}, abort)
+func (p *Pool) breakOff(holds []*Hold) {
+	for _, h := range holds {
+		p.log.Warn("a slow request is broken off, since others need its memory", "job", h.share.job)
+		ClientOf(h.ctx).abort()
+	}
 }

@@ -111,7 +111,8 @@ func TestSlowHoldersAreBrokenOffOnlyWhenOthersGoWithout(t *testing.T) {
 		var aborted []string
 		for job, size := range map[string]int64{"a": 64 * mib, "b": 63 * mib, "modest": mib} {
 			var h *Hold
-			h = p.For(job).Hold(WithAbort(t.Context(), func() { aborted = append(aborted, job); h.Release() }), size)
+			ctx, _ := WithClient(t.Context(), func() { aborted = append(aborted, job); h.Release() })
+			h = p.For(job).Hold(ctx, size)
 			if err := h.Take(); err != nil {
 				t.Fatal(err)
 			}
@@ -124,6 +125,61 @@ func TestSlowHoldersAreBrokenOffOnlyWhenOthersGoWithout(t *testing.T) {
 		_ = late.Take()
 		if err := late.Take(); err != nil || len(aborted) != 2 || p.held.usedBy["modest"] != mib {
 			t.Errorf("got %v after %v were broken off", err, aborted)
+		}
+	})
+}
+
+// upload has a job send a body that fills its part: ahead bytes at once, and then perSecond. The result says whether
+// that was broken off.
+func upload(t *testing.T, p *Pool, job string, ahead, perSecond int) (brokenOff func() bool) {
+	ctx, cancel := context.WithCancel(t.Context())
+	ctx, client := WithClient(ctx, cancel)
+	h := p.For(job).Hold(ctx, jobSize)
+	if err := h.Take(); err != nil {
+		t.Fatal(err)
+	}
+	go func() {
+		defer h.Release()
+		client.Await()
+		for client.Moved(ahead); ctx.Err() == nil; client.Moved(perSecond / 4) {
+			client.Await()
+			select {
+			case <-time.After(time.Second / 4):
+			case <-ctx.Done():
+			}
+		}
+	}()
+	return func() bool { return ctx.Err() != nil }
+}
+
+func TestJobsThatStallOrTrickleKeepAnotherWaitingOnlyBriefly(t *testing.T) {
+	for _, c := range [][2]int{{0, 0}, {jobSize - 1, 0}, {0, 100}, {0, leastRate / 2}} {
+		inBubble(t, func(t *testing.T, p *Pool, log *bytes.Buffer) {
+			a, b := upload(t, p, "a", c[0], c[1]), upload(t, p, "b", c[0], c[1])
+			start := time.Now()
+			err := p.For("late").Hold(t.Context(), mib).Take()
+			if waited := time.Since(start); err != nil || waited < maxLag || waited > 2*maxLag+stallCheck {
+				t.Errorf("%v: got %v after %s", c, err, waited)
+			}
+			if a() == b() || !strings.Contains(log.String(), "broken off") {
+				t.Errorf("%v: one should be broken off, and the log has: %s", c, log)
+			}
+		})
+	}
+}
+
+func TestAClientThatKeepsUpOrHindersNobodyIsNotBrokenOff(t *testing.T) {
+	inBubble(t, func(t *testing.T, p *Pool, _ *bytes.Buffer) {
+		steady, stalled := upload(t, p, "steady", 0, leastRate), upload(t, p, "stalled", 0, 0)
+		if err := p.For("stalled").Hold(t.Context(), mib).Take(); !IsOverload(err) || stalled() {
+			t.Fatalf("a job that waits only for itself got %v, or was broken off", err)
+		}
+		take := func(job string) error { return p.For(job).Hold(t.Context(), jobSize).Take() }
+		if err := take("second"); err != nil || !stalled() {
+			t.Fatalf("got %v beside a stalled job", err)
+		}
+		if err := take("third"); !IsOverload(err) || steady() {
+			t.Errorf("got %v, or the steady job was broken off", err)
 		}
 	})
 }

@@ -32,17 +32,11 @@ func (h *Hold) Take() error {
 	if h.most <= Small || h.size.Load() > 0 {
 		return nil
 	}
-	pool := h.share.pool
 	h.queue.join(h)
 	if h.size.Load() > 0 {
 		return nil
 	}
-	select {
-	case <-h.admitted:
-		return nil
-	case <-h.ctx.Done():
-	case <-time.After(pool.wait):
-	}
+	h.await()
 	wasWaiting, byOwnJob := h.queue.leave(h)
 	switch {
 	case !wasWaiting:
@@ -50,7 +44,25 @@ func (h *Hold) Take() error {
 	case h.ctx.Err() != nil:
 		return h.ctx.Err()
 	}
-	return pool.turnAway(h, byOwnJob)
+	return h.share.pool.turnAway(h, byOwnJob)
+}
+
+// await returns when the hold's turn has come, or it is too late. Meanwhile it clears stalled requests out of its way.
+func (h *Hold) await() {
+	pool := h.share.pool
+	tooLate, check := time.After(pool.wait), time.Tick(stallCheck)
+	for {
+		select {
+		case <-check:
+			pool.breakOff(h.queue.stalledBefore(h))
+		case <-h.admitted:
+			return
+		case <-h.ctx.Done():
+			return
+		case <-tooLate:
+			return
+		}
+	}
 }
 
 // Resize says what a hold that was taken has come to. It never waits, since those bytes are in memory already.
@@ -65,12 +77,6 @@ func (h *Hold) Resize(size int64) {
 
 // Release gives back what was taken, if anything.
 func (h *Hold) Release() { h.Resize(0) }
-
-func (h *Hold) abort() {
-	if abort, ok := h.ctx.Value(abortKey{}).(func()); ok {
-		abort()
-	}
-}
 
 // Reader returns a reader that takes the hold as soon as more than Small bytes have come from r.
 func (h *Hold) Reader(r io.Reader) io.Reader { return &reader{hold: h, from: r} }

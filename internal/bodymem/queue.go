@@ -97,17 +97,49 @@ func (q *queue) moveToBack(job string) {
 	q.waiting = append(others, own...)
 }
 
-// overdue returns the holds that are older than limit, of each job that has much memory in such holds.
-func (q *queue) overdue(limit time.Duration) []*Hold {
+// stalledBefore returns the stalled holds of the job that has most in such holds, if waiter's turn is next. Taking
+// one job at a time breaks off no more than is needed.
+func (q *queue) stalledBefore(waiter *Hold) (worst []*Hold) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	var old []*Hold
-	sizes := map[string]int64{}
-	for h := range q.holding {
-		if time.Since(h.since) >= limit {
-			old = append(old, h)
-			sizes[h.share.job] += h.size.Load()
+	if next := slices.IndexFunc(q.waiting, q.fitsItsJob); next < 0 || q.waiting[next] != waiter {
+		return nil
+	}
+	for _, holds := range q.olderThan(maxLag) {
+		stalled := slices.DeleteFunc(holds, func(h *Hold) bool { return !ClientOf(h.ctx).hasStalled() })
+		if totalSize(stalled) > totalSize(worst) {
+			worst = stalled
 		}
 	}
-	return slices.DeleteFunc(old, func(h *Hold) bool { return sizes[h.share.job] < q.size/overdueShare })
+	return worst
+}
+
+// overdue returns the holds that are older than maxHoldTime, of each job that has much memory in such holds.
+func (q *queue) overdue() (all []*Hold) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, holds := range q.olderThan(maxHoldTime) {
+		if totalSize(holds) >= q.size/overdueShare {
+			all = append(all, holds...)
+		}
+	}
+	return all
+}
+
+// olderThan returns the holds that have had their memory for age, by job.
+func (q *queue) olderThan(age time.Duration) map[string][]*Hold {
+	old := map[string][]*Hold{}
+	for h := range q.holding {
+		if time.Since(h.since) >= age {
+			old[h.share.job] = append(old[h.share.job], h)
+		}
+	}
+	return old
+}
+
+func totalSize(holds []*Hold) (total int64) {
+	for _, h := range holds {
+		total += h.size.Load()
+	}
+	return total
 }
