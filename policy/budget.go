@@ -42,13 +42,15 @@ type Budget struct {
 }
 
 // WithDefaults returns the budget that a policy's jobs get. Whoever sets ForgeRequests or Sent means that number,
-// so the budgets that come on top of it then have no default.
+// so the large budgets that come on top of it then have no default. A slow pace remains, since a pull request cannot be
+// opened without reading.
 func (b Budget) WithDefaults() Budget {
 	if b.ForgeRequests == 0 {
 		b.ForgeRequests = DefaultForgeRequests
 		b.PacedRequests = cmp.Or(b.PacedRequests, DefaultPacedRequests)
 		b.Fetches = cmp.Or(b.Fetches, DefaultFetches)
 	}
+	b.PacedRequests = cmp.Or(b.PacedRequests, b.ReservedWrites())
 	if b.Sent == 0 {
 		b.Sent = DefaultSentBytes
 		b.ModelSent = cmp.Or(b.ModelSent, DefaultModelBytes)

@@ -58,6 +58,34 @@ func TestAJobThatPollsForADayIsSlowedAndNeverRefused(t *testing.T) {
 	}
 }
 
+func TestAJobWhoseRequestsAreSetByNumberCanStillPushAndPropose(t *testing.T) {
+	r, g := new(requests), grantWith(policy.Budget{ForgeRequests: 500})
+	want(t, "reads", atOnce(r, g, policy.ReadAPI{}, false), 500)
+	want(t, "the fetches of pushes", atOnce(r, g, ownFetch, true), 200)
+	wait, allowed := r.add(g, policy.ReadAPI{}, 0, false)
+	want(t, "a read after them", allowed, true)
+	want(t, "its wait", wait.Round(time.Second), 18*time.Second)
+}
+
+func TestPassingReadsOffAsAPushsGainsOnlyWhatIsSetAside(t *testing.T) {
+	// The second is what a job that was stored by the first release has.
+	for _, paced := range []int{200, 0} {
+		r, g := new(requests), grantWith(policy.Budget{ForgeRequests: 500})
+		g.Budget.PacedRequests = paced
+		sent := 0
+		for age := time.Duration(0); age < time.Hour; age += time.Second {
+			for _, forPush := range []bool{true, false} {
+				if wait, allowed := r.add(g, ownFetch, age, forPush); allowed && age+wait < time.Hour {
+					sent++
+				}
+			}
+		}
+		if most := 500 + 200 + paced; sent > most || sent < most-1 {
+			t.Errorf("at a pace of %d, %d requests were sent in an hour", paced, sent)
+		}
+	}
+}
+
 func TestEveryActionUnderWayGetsATurnAndNoMoreWait(t *testing.T) {
 	r, g := &requests{reads: 1000}, grantWith(policy.Budget{})
 	turns := 0

@@ -3,9 +3,9 @@ package permit
 import (
 	"context"
 	"fmt"
-	"math"
 	"time"
 
+	"jobpass/internal/bodymem"
 	"jobpass/policy"
 	"jobpass/store"
 )
@@ -20,7 +20,12 @@ import (
 const maxPacedWait = 5 * time.Minute
 
 // requests are a job's requests to the forge, by what they count against first.
-type requests struct{ reads, writes, fetches int64 }
+type requests struct {
+	reads, writes, fetches int64
+	// ofPushes is how many of them were fetches that a push made, and that Budget.Fetches had no room for. The record
+	// does not tell, so another replica takes those for reads.
+	ofPushes int64
+}
 
 // storedRequests sorts what the record has counted.
 func storedRequests(g *policy.Grant, stored *store.Counts) (r requests) {
@@ -72,22 +77,33 @@ func (r *requests) add(
 	before := r.shared(limits, hours)
 	*counter++
 	used := r.shared(limits, hours)
-	allowance := hours*float64(limits.ForgeRequests) + age.Hours()*float64(limits.PacedRequests)
-	if forPush {
-		allowance += hours * float64(limits.ReservedWrites())
-	}
-	if isSetAside := used == before; isSetAside || used <= allowance {
+	if isSetAside := used == before; isSetAside {
 		return 0, true
 	}
-	hoursAway := math.Inf(1)
-	if limits.PacedRequests > 0 {
-		hoursAway = (used - allowance) / float64(limits.PacedRequests)
+	allowance := hours*float64(limits.ForgeRequests) + age.Hours()*float64(limits.PacedRequests)
+	if reserve := hours * float64(limits.ReservedWrites()); forPush {
+		allowance += reserve
+	} else {
+		// Otherwise the pull request that follows a push would wait until the pace had made up for that.
+		allowance += min(float64(r.ofPushes), reserve)
 	}
-	if hoursAway > maxPacedWait.Hours() {
+	if wait, allowed = paced(used-allowance, limits.PacedRequests); !allowed {
 		*counter--
+	} else if forPush {
+		r.ofPushes++
+	}
+	return wait, allowed
+}
+
+// paced returns how long it takes until the allowance has grown by lacking, and whether a request may wait so long.
+func paced(lacking float64, perHour int) (wait time.Duration, allowed bool) {
+	switch {
+	case lacking <= 0:
+		return 0, true
+	case lacking > maxPacedWait.Hours()*float64(perHour):
 		return 0, false
 	}
-	return time.Duration(hoursAway * float64(time.Hour)), true
+	return time.Duration(lacking / float64(perHour) * float64(time.Hour)), true
 }
 
 type forPushKey struct{}
@@ -109,6 +125,10 @@ func (j *Job) awaitTurn(ctx context.Context, wait time.Duration) error {
 	j.budget.slowed.Do(func() {
 		j.opts.Log.Info("a job has used its budget.forge_requests, and its requests now wait their turn", "job", j.id)
 	})
+	// The wait is the job's own doing, so it must not keep other jobs from the memory that the request's body holds.
+	client := bodymem.ClientOf(ctx)
+	client.Await()
+	defer client.Moved(0)
 	select {
 	case <-time.After(wait):
 		return j.CheckLive()
@@ -122,7 +142,10 @@ func (j *Job) awaitTurn(ctx context.Context, wait time.Duration) error {
 // refuseRequest records and returns the refusal of a request for which the job has no budget.
 func (j *Job) refuseRequest(ctx context.Context, action policy.Action, age time.Duration) error {
 	limits := j.Grant().Budget
-	amount := fmt.Sprintf("%d requests to the forge an hour", limits.ForgeRequests+limits.PacedRequests)
+	amount := fmt.Sprintf("%d requests to the forge an hour", limits.ForgeRequests)
+	if limits.PacedRequests > 0 {
+		amount += fmt.Sprintf(", and %d more at an even pace", limits.PacedRequests)
+	}
 	// A time of day keeps the hint the same, so that the record lists the refusal once.
 	nextHour := j.created.Add(age.Truncate(time.Hour) + time.Hour).UTC()
 	hint := "there are more at " + nextHour.Format(time.TimeOnly) + " UTC"

@@ -12,6 +12,7 @@ import (
 	. "jobpass/broker/internal/brokertest"
 	"jobpass/broker/permit"
 	"jobpass/client"
+	"jobpass/internal/bodymem"
 	"jobpass/internal/testbed"
 	"jobpass/policy"
 )
@@ -61,6 +62,25 @@ func TestAPacedRequestReachesTheForgeOnlyInItsTurn(t *testing.T) {
 	}
 	s.Advance(4 * time.Minute) // Whoever gave up has left the turn to the next.
 	s.Read(job).OK(t)
+}
+
+func TestAPacedRequestLosesItsMemoryToAJobThatWaits(t *testing.T) {
+	s := StartFixture(t, Setup{Policy: "read_only: true, budget: {forge_requests: 1, paced_requests: 15}"})
+	job := s.Job(client.Request{})
+	s.Read(job).OK(t)
+	const wholeShare = 64 << 20
+	ctx, abort := context.WithCancel(t.Context())
+	defer abort()
+	ctx, _ = bodymem.WithClient(ctx, abort)
+	hold, paced := s.Held(job).Memory().Hold(ctx, wholeShare), s.Held(job)
+	s.Must(hold.Take())
+	s.Must(s.Held(s.Job(client.Request{})).Memory().Hold(t.Context(), wholeShare).Take())
+	go func() {
+		defer hold.Release()
+		_, _ = paced.Authorize(ctx, policy.ReadAPI{})
+	}()
+	s.Must(s.Held(s.Job(client.Request{})).Memory().Hold(t.Context(), wholeShare).Take())
+	Want(t, "reads upstream", len(s.Hub.Matching("/pulls")), 1)
 }
 
 func TestAFetchPaysForTheQuestionsThatItCauses(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"jobpass/internal/testbed"
+	"jobpass/internal/testbed/fakelab"
 	"jobpass/internal/testbed/rig"
 )
 
@@ -45,4 +46,36 @@ func TestAJobThatHasReadAllItMayStillWatchesBlamesPushesAndProposes(t *testing.T
 			r.Wait(job).OK("blamed 5 lines", "acme/widgets/pull/1", "watched").Lacks("refused")
 		})
 	}
+}
+
+// spendReads makes reads at full speed until there are none left, and then has a commit pushed.
+const spendReads = `set -e; curl -sSf --noproxy '' "%s/issues?page=[1-200]" >/dev/null
+	echo fixed >fix.txt; git add .; git commit -qm Fix; git push -q
+	`
+
+// With only forge_requests set, a read past it waits 18 s, so each of these takes a minute or two, asleep.
+func TestAJobThatHasReadAllThatItsPolicySetsStillProposes(t *testing.T) {
+	t.Parallel()
+	const budget = "budget: {forge_requests: 200}"
+	for name, propose := range map[string]string{"gh": "gh pr create --fill", "--pr": ""} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := rig.New(t, rig.Options{Policy: budget})
+			job := r.StartJob(fmt.Sprintf(spendReads, r.Hub.APIURL+"/repos/"+rig.RepoName)+propose, "--pr", "Fix")
+			job.Patience = 10 * testbed.Patience
+			r.Wait(job).OK("acme/widgets/pull/1").Lacks("refused")
+		})
+	}
+	t.Run("glab", func(t *testing.T) {
+		t.Parallel()
+		lab, r := fakelab.New(t, fakelab.Options{}), rig.New(t, rig.Options{})
+		project, glab := lab.NewProject(rig.RepoName), testbed.Conda(t, "glab")
+		r.WriteConfig(fmt.Sprintf(`forges: [{name: lab, kind: gitlab, url: %q, token: %q}]
+policies: [{name: agents, identity: local, repos: ["acme/*"], %s}]`,
+			lab.URL, r.Secret("gitlab.token", fakelab.Token), budget))
+		script := fmt.Sprintf(spendReads, lab.URL+"/api/v4/projects/acme%2Fwidgets") + glab + " mr create --fill --yes"
+		job := r.Start("run", "--repo", project.URL(), "--mount", filepath.Dir(glab), "--", "sh", "-c", script)
+		job.Patience = 10 * testbed.Patience
+		r.Wait(job).OK("/-/merge_requests/1").Lacks("refused")
+	})
 }
