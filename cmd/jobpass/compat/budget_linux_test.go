@@ -53,7 +53,7 @@ const spendReads = `set -e; curl -sSf --noproxy '' "%s/issues?page=[1-200]" >/de
 	echo fixed >fix.txt; git add .; git commit -qm Fix; git push -q
 	`
 
-// With only forge_requests set, a read past it waits 18 s, so each of these takes a minute or two, asleep.
+// With only forge_requests set, a read past it waits 18 s, so each of these takes two or three minutes, asleep.
 func TestAJobThatHasReadAllThatItsPolicySetsStillProposes(t *testing.T) {
 	t.Parallel()
 	const budget = "budget: {forge_requests: 200}"

@@ -159,7 +159,8 @@ func TestSoakLeaksNothingAndStarvesNobody(t *testing.T) {
 		})}
 	go func() { _ = host.ListenAndServe() }()
 	defer host.Close()
-	r, key := crashRoomyRig(t, fmt.Sprintf(`egress: [{url: "http://%s/"}], budget: {forge_requests: 300}`, host.Addr))
+	const budget = "budget: {forge_requests: 300, paced_requests: 1}" // At that pace, the greedy job is refused.
+	r, key := crashRoomyRig(t, fmt.Sprintf(`egress: [{url: "http://%s/"}], %s`, host.Addr, budget))
 	large := make([]byte, 1<<20)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(large)
 	tip, scratch := r.Repo.Commit("large", "Large", testbed.Files{"large": string(large)}), testbed.TempDir(t)
