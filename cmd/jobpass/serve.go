@@ -3,7 +3,6 @@ package main
 import (
 	"io"
 	"log/slog"
-	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -11,10 +10,6 @@ import (
 	"jobpass/cmd/jobpass/internal/serve"
 	"jobpass/cmd/jobpass/internal/usage"
 )
-
-// heapBallast is never touched, but counts as live. Go collects whenever its heap has doubled, so a
-// busy server with a small heap would otherwise spend a fifth of its processor time on that.
-const heapBallast = 8 << 20
 
 func newServe(g *connect.Target) *cobra.Command {
 	cmd := &cobra.Command{
@@ -34,7 +29,6 @@ Live jobs outlast a restart.`,
 		}
 		ctx, stop := interruptible(cmd)
 		defer stop()
-		defer runtime.KeepAlive(make([]byte, heapBallast))
 		return serve.Run(ctx, g, log, version())
 	}
 	return cmd

@@ -28,15 +28,15 @@ func TestAWaitForATurnEndsWithItsCallerAndLeavesNothing(t *testing.T) {
 	w := InFile(t)
 	holder := keepLocked(t, w)
 
-	brief, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
-	defer cancel()
-	if _, err := w.Status(brief); !strings.Contains(fmt.Sprint(err), "resume or end it") {
-		t.Errorf("a read that ran out of time: %v", err)
-	}
 	interrupted, interrupt := context.WithCancel(t.Context())
 	time.AfterFunc(20*time.Millisecond, interrupt)
 	if _, err := w.Create(interrupted, NewJob()); !errors.Is(err, context.Canceled) {
 		t.Errorf("an interrupted write: %v", err)
+	}
+	brief, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	defer cancel()
+	if _, err := w.Status(brief); !strings.Contains(fmt.Sprint(err), "resume or end it") {
+		t.Errorf("a read that ran out of time: %v", err)
 	}
 
 	holder.Close()
