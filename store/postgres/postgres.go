@@ -40,6 +40,11 @@ const (
 	// a plan that it made for an empty table would be used for a full one.
 	planByIndex = `SET enable_seqscan = off; SET enable_bitmapscan = off;
 		SET jit = off; SET plan_cache_mode = force_generic_plan`
+
+	// The server's timeout for idle transactions does not run in the middle of a round trip. A writer whose machine
+	// vanished there would keep the lock until TCP gave up, which by default takes two hours.
+	noticeLostPeer = `SET tcp_keepalives_idle = '5s'; SET tcp_keepalives_interval = '1s';
+		SET tcp_keepalives_count = 5; SET tcp_user_timeout = '10s'`
 )
 
 var (
@@ -107,11 +112,9 @@ func open(ctx context.Context, url secret.Value, create bool) (*Database, error)
 func (d *Database) makePools(ctx context.Context, cfg *pgxpool.Config) (err error) {
 	// A transaction that finds its connection dead starts again, so a ping would only add a round trip.
 	cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
-	cfg.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-		_, err := conn.Exec(ctx, planByIndex)
-		return err
-	}
+	cfg.AfterConnect = execOnConnect(planByIndex)
 	forWriters := cfg.Copy()
+	forWriters.AfterConnect = execOnConnect(planByIndex + ";" + noticeLostPeer)
 	forWriters.MaxConns, forWriters.MinConns, forWriters.MinIdleConns = writers, 0, 0
 	if d.pool, err = pgxpool.NewWithConfig(ctx, cfg); err != nil {
 		return err
@@ -120,6 +123,13 @@ func (d *Database) makePools(ctx context.Context, cfg *pgxpool.Config) (err erro
 		d.pool.Close()
 	}
 	return err
+}
+
+func execOnConnect(sql string) func(context.Context, *pgx.Conn) error {
+	return func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, sql)
+		return err
+	}
 }
 
 func (d *Database) migrate(ctx context.Context, create bool) error {
