@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -30,6 +31,8 @@ type turns struct {
 	inLine chan struct{}
 	// handOn passes a turn to a transaction of this process that waits, which saves it a place at the line's end.
 	handOn chan turn
+	// waitingSince is when the thread began to wait, and nil while none does.
+	waitingSince atomic.Pointer[time.Time]
 }
 
 type turn struct {
@@ -45,7 +48,7 @@ func newTurns(folder string) *turns {
 func (t *turns) take(ctx context.Context) (done func(), err error) {
 	// A run that was suspended in its turn would keep every other out.
 	mayStop := suspend.Postpone()
-	ctx, cancel := context.WithTimeout(ctx, lockTimeout)
+	ctx, cancel := context.WithDeadline(ctx, t.deadline())
 	defer cancel()
 	mine, err := t.await(ctx)
 	if err != nil {
@@ -56,6 +59,15 @@ func (t *turns) take(ctx context.Context) (done func(), err error) {
 		return nil, err
 	}
 	return func() { t.finish(mine); mayStop() }, nil
+}
+
+// deadline is the same for all who wait for one turn. So behind a holder that is stuck, a run
+// waits once, and not again for each step of its end.
+func (t *turns) deadline() time.Time {
+	if since := t.waitingSince.Load(); since != nil {
+		return since.Add(lockTimeout)
+	}
+	return time.Now().Add(lockTimeout)
 }
 
 func (t *turns) await(ctx context.Context) (turn, error) {
@@ -83,8 +95,14 @@ func (t *turns) lock(ctx context.Context) (turn, error) {
 		return turn{}, err
 	}
 	mine := turn{lock: folder}
-	err = filelock.WaitOr(ctx, folder, syscall.LOCK_EX, func() { t.leave(mine) })
-	if err != nil && ctx.Err() == nil {
+	t.waitingSince.Store(new(time.Now()))
+	err = filelock.WaitOr(ctx, folder, syscall.LOCK_EX, func() {
+		t.waitingSince.Store(nil)
+		t.leave(mine)
+	})
+	if err == nil {
+		t.waitingSince.Store(nil)
+	} else if ctx.Err() == nil {
 		err = fmt.Errorf("its folder cannot be locked: %w; use a state folder on a local disk", err)
 	}
 	return mine, err
