@@ -13,7 +13,7 @@ import (
 func TestAReplyThatItsJobsEndCutsShortIsNotFinished(t *testing.T) {
 	near, far := net.Pipe()
 	defer far.Close()
-	limiter := &connLimiter{size: maxUntrusted, crowdedAt: crowdedAt(), conns: map[net.Conn]*conn{}}
+	limiter := &connLimiter{size: maxUntrusted, crowdedAt: maxConnections, conns: map[net.Conn]*conn{}}
 	ctx := limiter.accept(t.Context(), near)
 	trust(ctx)
 	job, end := context.WithCancel(t.Context())

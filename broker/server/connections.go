@@ -28,12 +28,12 @@ const (
 // request, and the gateway limits those.
 type connLimiter struct {
 	mu sync.Mutex
-	// size is maxUntrusted, which tests lower.
+	// size is the longest that the untrusted list gets.
 	size  int
 	conns map[net.Conn]*conn
 	// untrusted is a list of *conn, the oldest first.
 	untrusted list.List
-	// crowded is called for each connection past crowdedAt.
+	// crowded is called for each new connection while crowdedAt are off that list.
 	crowdedAt int
 	crowded   func()
 }
@@ -87,7 +87,7 @@ func (l *connLimiter) accept(ctx context.Context, accepted net.Conn) context.Con
 			l.mu.Lock()
 		}
 	}
-	if len(l.conns) >= l.crowdedAt {
+	if len(l.conns)-l.untrusted.Len() >= l.crowdedAt {
 		l.crowded()
 	}
 	if len(l.conns) >= maxConnections {

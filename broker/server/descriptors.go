@@ -6,14 +6,20 @@ import (
 	"syscall"
 )
 
-// crowdedAt returns the number of connections past which no job starts, which leaves the
-// last tenth to the live ones. The process's limit on open files may be the lower one.
-func crowdedAt() int {
+// openFileLimit returns how many descriptors the process may have.
+func openFileLimit() uint64 {
 	var files syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil {
-		files.Cur = maxConnections
+		return maxConnections
 	}
-	return int(min(files.Cur, maxConnections) * 9 / 10)
+	return files.Cur
+}
+
+// fitTo sets the limits for a process that may have so many descriptors. No job starts once nine tenths
+// are in use, which leaves the rest to the live ones, and unauthenticated clients get at most half.
+func (l *connLimiter) fitTo(files uint64) {
+	most := int(min(files, maxConnections))
+	l.size, l.crowdedAt = min(most/2, maxUntrusted), most*9/10
 }
 
 // A watchedListener tells when a connection, which may bring a heartbeat, finds no descriptor.

@@ -39,11 +39,18 @@ func (s *Server) SetMaxUntrusted(size int) {
 	s.conns.size = size
 }
 
-// Crowd takes all the connections but those that are kept for live jobs.
-func (s *Server) Crowd() {
+// SetOpenFileLimit has the server take this for the limit of its process.
+func (s *Server) SetOpenFileLimit(files uint64) {
 	s.conns.mu.Lock()
 	defer s.conns.mu.Unlock()
-	s.conns.crowdedAt = 0
+	s.conns.fitTo(files)
+}
+
+// CrowdAt leaves so many connections besides those that are kept for live jobs.
+func (s *Server) CrowdAt(connections int) {
+	s.conns.mu.Lock()
+	defer s.conns.mu.Unlock()
+	s.conns.crowdedAt = connections
 }
 
 // ServeOn serves one request as if it had come on a new connection.

@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"context"
+	"io"
 	"net"
 	"net/http"
 	"strings"
@@ -20,7 +21,7 @@ import (
 func TestTheLastConnectionsAreKeptForLiveJobs(t *testing.T) {
 	s := StartFixture(t, Setup{})
 	job := s.Job(client.Request{Heartbeat: policy.Duration(time.Minute)})
-	s.Server.Crowd()
+	s.Server.CrowdAt(0)
 	status := func(route, token string) int { return s.Dial(RawHead(route, token) + "\r\n").Status() }
 
 	refused := testbed.Call(t, http.MethodPost, s.URL+"/v1/jobs", KeyFor("runner"), `{"repo": "acme/widgets"}`)
@@ -28,6 +29,28 @@ func TestTheLastConnectionsAreKeptForLiveJobs(t *testing.T) {
 	Want(t, "/readyz", status("GET /readyz", ""), http.StatusServiceUnavailable)
 	Want(t, "a heartbeat", status("POST /v1/jobs/"+job.ID+"/heartbeat", job.Handle.Reveal()), http.StatusNoContent)
 	Want(t, "an end", status("DELETE /v1/jobs/"+job.ID, job.Handle.Reveal()), http.StatusOK)
+}
+
+func TestUnauthenticatedConnectionsAreNoOverload(t *testing.T) {
+	s := StartFixture(t, Setup{})
+	s.Server.CrowdAt(5)
+	for range 10 {
+		Want(t, "/readyz", s.Dial(RawHead("GET /readyz", "")+"\r\n").Status(), http.StatusOK)
+	}
+	s.Job(client.Request{})
+}
+
+func TestUnauthenticatedConnectionsGetHalfOfFewDescriptors(t *testing.T) {
+	s := StartFixture(t, Setup{})
+	s.Server.SetOpenFileLimit(10)
+	probe := RawHead("GET /healthz", "") + "\r\n"
+	oldest := s.Dial(probe)
+	Want(t, "the first", oldest.Status(), http.StatusOK)
+	for range 5 {
+		Want(t, "another", s.Dial(probe).Status(), http.StatusOK)
+	}
+	_, _ = io.WriteString(oldest, probe)
+	Want(t, "the first again", oldest.Status(), 0)
 }
 
 // A fullListener is that of a process with no descriptor left.

@@ -56,9 +56,10 @@ func New(b *broker.Broker) (_ *Server, err error) {
 	log, counters := b.Telemetry()
 	s := &Server{
 		broker: b, log: log, metrics: newMetrics(b, counters),
-		conns:   connLimiter{size: maxUntrusted, crowdedAt: crowdedAt(), conns: map[net.Conn]*conn{}},
+		conns:   connLimiter{conns: map[net.Conn]*conn{}},
 		readers: concurrency.NewLimit(maxReaders, "reads of the record"),
 	}
+	s.conns.fitTo(openFileLimit())
 	s.conns.crowded = func() { b.NoteOverload("the server is near its limit of connections or open files") }
 	if s.gateway, err = b.StartGateway(passes{b}); err != nil {
 		return nil, err
