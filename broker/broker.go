@@ -86,6 +86,8 @@ type Broker struct {
 	hearing  hearing
 	// reapFailing is set while the attempts to end the jobs that are over fail.
 	reapFailing atomic.Bool
+	// minFreeSpace is the constant of that name, which tests raise.
+	minFreeSpace atomic.Uint64
 
 	// ctx ends when the broker closes, and stopping when it starts to stop.
 	ctx, stopping     context.Context
@@ -117,6 +119,7 @@ func start(ctx context.Context, opts Options, embedded bool) (_ *Broker, err err
 		clones:        opts.Clones,
 		creating:      semaphore.NewWeighted(maxCreating),
 	}
+	b.minFreeSpace.Store(minFreeSpace)
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	b.stopping, b.beginStop = context.WithCancel(b.ctx)
 	defer func() {

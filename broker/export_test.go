@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
@@ -19,6 +20,15 @@ func (b *Broker) Memory() *bodymem.Pool { return b.permits.Memory }
 func (b *Broker) Reaper() func() { return b.reap }
 
 func (b *Broker) PendingEnds() int { return len(b.jobs.allPendingEnds()) }
+
+// NoteAwake tells the broker that it has not stood still, as its sweeps do.
+func (b *Broker) NoteAwake() { b.hearing.look(b.Now) }
+
+// FillDisk has the broker find too little room on its disk.
+func (b *Broker) FillDisk() { b.minFreeSpace.Store(math.MaxUint64) }
+
+// TakeTurnsToCreate takes the places of so many new jobs at the store for good, if they are free.
+func (b *Broker) TakeTurnsToCreate(n int64) bool { return b.creating.TryAcquire(n) }
 
 // Drop makes the broker forget a job and its token.
 func (b *Broker) Drop(id string) { b.jobs.drop(id) }

@@ -31,7 +31,8 @@ func (b *Broker) CheckHandle(ctx context.Context, id, handle string) (err error)
 	_, busy := errors.AsType[*policy.RetryError](err)
 	switch {
 	case busy:
-		b.NoteOverload("too many handles wait to be looked up")
+		// The request may have been a heartbeat. But anyone can make up handles, so this keeps no new job out.
+		b.hearing.noteStrained(b.Now())
 		return ErrOverloaded
 	case err == nil && !matches:
 		return problem.Unauthorized("this is not the handle of that job")

@@ -19,21 +19,20 @@ var (
 
 // CheckWritable returns why the broker could not record a job or judge a push now, in words for anyone.
 func (b *Broker) CheckWritable(ctx context.Context) error {
-	err := b.whyUnwritable(ctx)
-	if err == nil || errors.Is(err, errDiskFull) {
-		return err
-	}
-	b.log.Failures.Error("the store takes no writes", "error", err)
-	return errNoWrites
-}
-
-// whyUnwritable is CheckWritable with the store's own error, and no line in the log.
-func (b *Broker) whyUnwritable(ctx context.Context) error {
-	var disk unix.Statfs_t
-	if unix.Statfs(b.stateDir, &disk) == nil && disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < minFreeSpace {
+	if b.diskIsFull() {
 		return errDiskFull
 	}
-	return b.store.CheckWritable(ctx)
+	if err := b.store.CheckWritable(ctx); err != nil {
+		b.log.Failures.Error("the store takes no writes", "error", err)
+		return errNoWrites
+	}
+	return nil
+}
+
+func (b *Broker) diskIsFull() bool {
+	var disk unix.Statfs_t
+	isKnown := unix.Statfs(b.stateDir, &disk) == nil && disk.Blocks > 0
+	return isKnown && disk.Bavail*uint64(disk.Bsize) < b.minFreeSpace.Load()
 }
 
 // ConfigHash returns the hash of the configuration in force.

@@ -14,7 +14,7 @@ const (
 	beatsStoredPerTimeout = 20
 	// maxPause is the longest that this process may stand still without its being noticed.
 	maxPause = 2 * time.Second
-	// maxStrainGrace is the most that overload adds to a runner's time, since it may last all day.
+	// maxStrainGrace is the most that overload or a full disk adds to a runner's time, since either may last all day.
 	maxStrainGrace = 5 * time.Minute
 	// A replica that did not take a job's last heartbeat gives it replicaGraceTimeouts more timeouts, and at
 	// most maxReplicaGrace. The replica that did may be holding a newer one that it cannot store.
@@ -83,6 +83,7 @@ func (h *hearing) look(clock func() time.Time) (deaf, strained time.Time) {
 // excused is the broker's store.Excuse. A runner has its whole timeout from the last moment at
 // which this replica heard it, or might have failed to.
 func (b *Broker) excused(silence store.Silence, now time.Time) bool {
+	// A job that was revoked must not go on record as abandoned. Its pass is refused here already.
 	if _, ending := b.jobs.pendingEnd(silence.Job); ending {
 		return true
 	}
@@ -116,10 +117,12 @@ func later(a, b time.Time) time.Time {
 func (b *Broker) reap() {
 	b.hearing.look(b.Now)
 	// A load balancer may send nothing to a replica that fails /readyz.
-	if b.CheckReady() != nil || (!b.embedded && b.whyUnwritable(b.ctx) != nil) {
+	unwritable := !b.embedded && b.store.CheckWritable(b.ctx) != nil
+	if unwritable || b.CheckReady() != nil {
 		b.hearing.noteDeaf(b.Now())
 	}
-	if b.CheckLoad() != nil {
+	// Jobs can bring these about, so what they excuse has a bound.
+	if b.CheckLoad() != nil || b.diskIsFull() {
 		b.hearing.noteStrained(b.Now())
 	}
 	b.storeEndings()
