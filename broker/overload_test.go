@@ -9,6 +9,7 @@ import (
 	. "jobpass/broker/internal/brokertest"
 	"jobpass/client"
 	"jobpass/internal/testbed"
+	"jobpass/policy"
 )
 
 func TestAFullDiskPutsOffAbandonmentButNotForEver(t *testing.T) {
@@ -32,7 +33,8 @@ func TestARevocationThatIsNotStoredYetNeverBecomesAnAbandonment(t *testing.T) {
 	postgres, s := testbed.Postgres(t), NewFixture(t)
 	database := postgres.NewDatabase(t)
 	s.Start(s.OnPostgres(Setup{}, database))
-	revoked, dead := s.Job(beating), s.Job(beating)
+	// The second job ends when every other excuse for the first has run out.
+	revoked, dead := s.Job(client.Request{Heartbeat: policy.Duration(10 * time.Second)}), s.Job(beating)
 	postgres.SQL(t, database, `ALTER TABLE jobpass_events ADD CONSTRAINT no
 		CHECK (job <> '`+revoked.ID+`' OR data::text NOT LIKE '%"revoked"%') NOT VALID`)
 
