@@ -42,9 +42,7 @@ func main() {
 	if filepath.Base(os.Args[0]) == sandbox.SignProgram {
 		os.Exit(signForGit(args))
 	}
-	root := newRoot()
-	root.SetArgs(args)
-	cmd, err := root.ExecuteContextC(context.Background())
+	cmd, err := newRoot(args).ExecuteContextC(context.Background())
 	os.Exit(conclude(cmd, err, os.Stderr))
 }
 

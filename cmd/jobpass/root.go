@@ -14,7 +14,8 @@ import (
 	"github.com/spf13/cobra"
 )
 
-func newRoot() *cobra.Command {
+// newRoot returns the program, ready to execute the command line args.
+func newRoot(args []string) *cobra.Command {
 	g := &connect.Target{Warn: func(err error) { printError(os.Stderr, err) }}
 	settings := []struct {
 		value      *string
@@ -31,6 +32,7 @@ credential. A job gets a pass that is good only at the broker, only for one
 repository, one branch prefix and a pull request, and only until the job ends.
 
 Start with "jobpass demo", then "jobpass run -- COMMAND" in a checkout.`
+	root.SetArgs(args)
 	root.Version = version()
 	root.SilenceErrors, root.SilenceUsage = true, true
 	root.SetVersionTemplate("jobpass {{.Version}}\n")
@@ -40,6 +42,9 @@ Start with "jobpass demo", then "jobpass run -- COMMAND" in a checkout.`
 	}
 	local := root.PersistentFlags().Bool("local", false, "use a broker in this process, not the server of your login")
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
+		if err := checkFlagValues(cmd.Flags(), args); err != nil {
+			return err
+		}
 		for _, s := range settings {
 			// A script's unset variable must not turn a configured policy or a
 			// server into the built-in policy with the user's own credential.

@@ -9,8 +9,7 @@ import (
 
 func execute(args ...string) (status int, stderr string) {
 	var out strings.Builder
-	root := newRoot()
-	root.SetArgs(args)
+	root := newRoot(args)
 	root.SetOut(io.Discard)
 	cmd, err := root.ExecuteC()
 	return conclude(cmd, err, &out), out.String()
@@ -33,6 +32,31 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		status, stderr := execute(strings.Fields(args)...)
 		if status != want.status || !strings.Contains(stderr, want.text) {
 			t.Errorf("%s: status %d, %q", args, status, stderr)
+		}
+	}
+}
+
+func TestAFlagDoesNotTakeTheNextFlagAsItsValue(t *testing.T) {
+	// Each line would otherwise fail at its empty --config, so none does anything.
+	for args, want := range map[string]string{
+		"run --pr|--mount|/opt|--|true":    `--pr needs a value before "--mount": write --pr TITLE, or --pr="--mount"`,
+		"run --pr|--|true":                 `--pr needs a value before "--"`,
+		"run --pr|--body=a b|--|true":      "--pr needs a value",
+		"run --env|A|--env|-p|80|--|true":  "--env needs a value",
+		"run --state-dir|--fresh|--|true":  "--state-dir needs a value",
+		"lock --reason|--subject=someone":  "--reason needs a value",
+		"pr create|-t|--draft":             "--title needs a value",
+		"run --pr=--mount|--mount|/|true":  "--config is empty",
+		"run --pr|--force is broken|true":  "--config is empty",
+		"run --pr|T|--body|- a list|true":  "--config is empty",
+		"run --pr|T|--|tool|--pr|--mount":  "--config is empty",
+		"run --fresh|--draft|tool|--fresh": "--config is empty",
+		"pr create|--body-file|-":          "--config is empty",
+	} {
+		command, rest, _ := strings.Cut(args, " ")
+		_, stderr := execute(append([]string{"--config=", command}, strings.Split(rest, "|")...)...)
+		if !strings.Contains(stderr, want) {
+			t.Errorf("%s: %q", args, stderr)
 		}
 	}
 }
