@@ -396,6 +396,7 @@ func TestEverySpellingOfARepository(t *testing.T) {
 		"ssh://git@example.com:2222/acme/widgets":    "gitea acme/widgets",
 		"/srv/git/widgets.git":                       "disk widgets.git",
 		"file:///srv/git/team/widgets/.git":          "disk team/widgets",
+		"file://github.com/acme/widgets":             "",
 		"/srv/git/../secrets":                        "",
 		"https://example.org/srv/git/widgets":        "",
 		"/srv/gitx/widgets":                          "",

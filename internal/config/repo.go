@@ -52,6 +52,9 @@ func locate(spec string) (location, error) {
 		folder = strings.TrimSuffix(filepath.Clean(folder), "/.git")
 		return location{scheme: "file", path: strings.Trim(folder, "/")}, nil
 	}
+	if strings.HasPrefix(strings.ToLower(spec), "file://") {
+		return location{}, errors.New("a file:// URL takes an absolute path and no host, as in file:///srv/app.git")
+	}
 	host, path, hasColon := strings.Cut(spec, ":")
 	if likeSCP := hasColon && !strings.HasPrefix(path, "//") && !strings.Contains(host, "/"); likeSCP {
 		spec = "ssh://" + host + "/" + path
