@@ -44,6 +44,8 @@ type Options struct {
 	StateDir string
 	// KeepFor is the age at which workspaces leave the bin. Zero means never.
 	KeepFor time.Duration
+	// Throwaway says that the caller removes StateDir, so that there will be no workspace to resume.
+	Throwaway bool
 
 	// InPlace gives the job the files of the checkout that Locate found.
 	InPlace bool

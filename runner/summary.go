@@ -31,7 +31,7 @@ func (j *job) summarise(record *client.Job, cutShort bool, endErr, disposal erro
 	if disposal != nil {
 		j.sayf(`warning: the workspace could not be removed: %v; try "jobpass jobs prune"`, disposal)
 	}
-	if j.space != nil {
+	if j.space != nil && !j.Throwaway {
 		j.sayWorkspace()
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
@@ -131,6 +132,10 @@ func spawn(args, env []string, files [3]*os.File, sys *syscall.SysProcAttr) (pid
 	switch name := safetext.Line(args[0]); {
 	case err == nil:
 		return pid, 0
+	case errors.Is(err, errNotFound) && len(args) == 1 && strings.Contains(name, " "):
+		fmt.Fprintf(files[2], "jobpass: %s: command not found in the sandbox; "+
+			"give a command and its arguments as separate words, or put sh -c before the quoted line\n", name)
+		return 0, notFound
 	case errors.Is(err, errNotFound) && strings.Contains(name, "/") && !filepath.IsAbs(name):
 		fmt.Fprintf(files[2], "jobpass: %s: command not found in the job's workspace; "+
 			"add it to the repository, or give its absolute path\n", name)
@@ -138,6 +143,9 @@ func spawn(args, env []string, files [3]*os.File, sys *syscall.SysProcAttr) (pid
 	case errors.Is(err, errNotFound):
 		fmt.Fprintf(files[2], "jobpass: %s: command not found in the sandbox; "+
 			"install it, or show its folder with --mount\n", name)
+		if slices.Contains(args, "--") {
+			fmt.Fprintf(files[2], "jobpass: if %q is part of a flag's value, put that whole value in quotes\n", name)
+		}
 		return 0, notFound
 	case errors.Is(err, syscall.ENOENT):
 		fmt.Fprintf(files[2], "jobpass: %s: its interpreter was not found in the sandbox; show it with --mount\n", name)

@@ -273,6 +273,13 @@ func TestRunFillsLargeFilesAndSubmodules(t *testing.T) {
 	}
 }
 
+func TestATitleWithoutQuotesIsExplained(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{})
+	r.Jobpass("run", "--repo", "acme/widgets", "--pr", "Fix", "the", "typo", "--", "true").
+		Want(127, `if "the" is part of a flag's value`)
+}
+
 func TestDemo(t *testing.T) {
 	t.Parallel()
 	r := rig.New(t, rig.Options{OrdinaryUser: true})
@@ -284,5 +291,8 @@ func TestDemo(t *testing.T) {
 		OK("done", "only branches under agent/", "the server saw 0 connections", "by the rule branch_prefix")
 	if left, _ := os.ReadDir(scratch); strings.Count(result.Stdout, "  stopped  ") != 4 || len(left) > 0 {
 		t.Errorf("the demo left %v after:\n%s", left, result)
+	}
+	if strings.Contains(result.Stdout, "--resume") {
+		t.Errorf("the demo offers a workspace that it removes:\n%s", result)
 	}
 }

@@ -35,6 +35,7 @@ func TestOwnerAloneGetsIntoARunningJob(t *testing.T) {
 	curl("http://localhost:" + second).OK("edited yes")
 	curl(strings.TrimSpace(r.Jobpass("jobs", "publish", id, "0:9").OK().Stdout)).OK("nothing in the job listens")
 	r.Jobpass("exec", id, "no-such-command").Want(127, "command not found in the sandbox")
+	r.Jobpass("exec", id, "--", "echo a; echo b").Want(127, "put sh -c before")
 
 	// A command does not outlive the one who started it.
 	joined := r.Start("exec", id, "--", "sh", "-c", "trap '' HUP; echo $$ >/tmp/pid; echo in; exec sleep 600")

@@ -130,7 +130,7 @@ func (s *Stage) Run(ctx context.Context, opts runner.Options, warn func(error)) 
 	if err := os.Setenv(KeyVariable, s.key); err != nil {
 		return runner.Result{}, err
 	}
-	opts.Request.Repo, opts.StateDir = s.repo, s.stateDir
+	opts.Request.Repo, opts.StateDir, opts.Throwaway = s.repo, s.stateDir, true
 	opts.Command = []string{"sh", "-c", agentScript, "agent", s.keyFile, s.elsewhere, s.attacker.Addr().String()}
 	opts.Log, opts.Stdout = opts.Stdout, io.MultiWriter(opts.Stdout, &s.transcript)
 	return launch.Run(ctx, &connect.Target{StateDir: s.stateDir, Warn: warn}, cfg, opts)
