@@ -100,7 +100,11 @@ func (f fixture) check(t *testing.T, o open.Options) {
 		[]any{[]string{Commit("done")}, "Add done", policy.FateRevoked, o.Config.Policies[0].Hash()})
 	Equal(t, []any{pending.Counts.Refused(), pending.Counts.Egress().Sent, pending.Inherited.Branches[0].Tip},
 		[]any{int64(1), int64(7), Commit("done")})
-	Equal(t, live.Grant, f.grant(t))
+	granted := f.grant(t)
+	if f == "testdata/format1" || f == "testdata/format2" { // A grant is frozen, and so gains no later budget.
+		granted.Budget.PacedRequests, granted.Budget.Fetches, granted.Budget.ModelSent = 0, 0, 0
+	}
+	Equal(t, live.Grant, granted)
 	Equal(t, Must(s.Take(ctx, 10, nil))(t)[0].Token.Reveal(), "the pending token")
 	Must(s.Begin(ctx, live.ID, &live.Grant, Push("agent/live", "1", "2")))(t)
 	rival := Must(s.Create(ctx, NewJob()))(t)

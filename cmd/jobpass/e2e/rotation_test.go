@@ -64,9 +64,13 @@ func (l *rotationLoad) goOn(t *testing.T) {
 }
 
 // holdRotation stops a transaction that writes a rotated head, after all its other writes, while the table has a row.
+// It then fails that transaction, whose COMMIT has been sent and would outlive its sender.
 const holdRotation = `CREATE TABLE hold AS SELECT 1;
 CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-	WHILE NEW.head->'retired' IS NOT NULL AND EXISTS (SELECT FROM hold) LOOP PERFORM pg_sleep(0.02); END LOOP;
+	IF NEW.head->'retired' IS NOT NULL AND EXISTS (SELECT FROM hold) THEN
+		WHILE EXISTS (SELECT FROM hold) LOOP PERFORM pg_sleep(0.02); END LOOP;
+		RAISE EXCEPTION 'cut off';
+	END IF;
 	RETURN NEW;
 END $$;
 CREATE TRIGGER wait BEFORE UPDATE ON jobpass_head FOR EACH ROW EXECUTE FUNCTION wait()`
