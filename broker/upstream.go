@@ -55,10 +55,12 @@ func (b *Broker) withUpstream(
 // proposed returns the pull request that a follow-up job's branch has in the upstream.
 func (b *Broker) proposed(ctx context.Context, g *policy.Grant) (pull policy.PullRequest, err error) {
 	from := providers.ForkBranch{Fork: g.Repo, Upstream: g.Upstream, Branch: g.Continues.Branch}
-	ask := func(forge providers.Forge, cred providers.Credential) (err error) {
-		if pull, err = forge.Proposed(ctx, cred, from); err != nil {
+	ask := func(forge providers.Forge, cred providers.Credential) error {
+		open, err := forge.Proposed(ctx, cred, from)
+		if err != nil {
 			return err
 		}
+		pull = open.PullRequest
 		merging, err := forge.UpstreamAutoMerge(ctx, cred, from, nil)
 		if err == nil && merging.Number != 0 {
 			return g.RefuseAutoMerge("grant", from.Branch, merging)

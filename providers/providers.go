@@ -48,8 +48,8 @@ type Forge interface {
 	) (policy.AutoMerge, error)
 	// Branch returns the tip of a branch and its open pull request, if any.
 	Branch(ctx context.Context, cred Credential, repo policy.Repository, branch string) (Branch, error)
-	// Proposed returns the open pull request of a fork's branch, or the zero value. The credential is the upstream's.
-	Proposed(ctx context.Context, cred Credential, from ForkBranch) (policy.PullRequest, error)
+	// Proposed returns a branch's newest open pull request, or the zero value. The credential is the upstream's.
+	Proposed(ctx context.Context, cred Credential, from ForkBranch) (Proposal, error)
 	// UpstreamAutoMerge is AutoMerge for the pull requests that a fork's branch has in its upstream.
 	UpstreamAutoMerge(ctx context.Context, cred Credential, from ForkBranch, own []int) (policy.AutoMerge, error)
 
@@ -62,6 +62,13 @@ type Forge interface {
 type ForkBranch struct {
 	Fork, Upstream policy.Repository
 	Branch         string
+}
+
+// A Proposal is an open pull request, with what tells which request made it.
+type Proposal struct {
+	policy.PullRequest
+	Base, Title string
+	Created     time.Time
 }
 
 // Access is how much a credential allows.

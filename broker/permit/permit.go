@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"jobpass/policy"
 	"jobpass/policy/egress"
@@ -43,6 +44,8 @@ type Permit struct {
 	// answered that nothing is there.
 	wrote      bool
 	missedName string
+	// sentAt is when the write was sent.
+	sentAt time.Time
 	// unanswered is set if the forge gave the write no answer, or one in the 500s.
 	unanswered bool
 	// opened is the number that the forge gave a new pull request. numberPaths say where a GraphQL reply has it.
@@ -182,7 +185,7 @@ func (p *Permit) takeWrite(ctx context.Context) error {
 	p.mu.Lock()
 	renamed := p.missedName != "" && p.missedName != p.repoName
 	allowed := p.write != nil && (!p.wrote || renamed)
-	p.wrote, p.missedName = true, ""
+	p.wrote, p.missedName, p.sentAt = true, "", time.Now()
 	p.mu.Unlock()
 	if !allowed {
 		return p.refuse(ctx, "a write that is not on record")

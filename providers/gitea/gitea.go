@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 
 	"jobpass/policy"
 	"jobpass/providers"
@@ -134,6 +135,11 @@ type pullRequest struct {
 		Ref    string `json:"ref"`
 		RepoID int64  `json:"repo_id"`
 	} `json:"head"`
+	Base struct {
+		Ref string `json:"ref"`
+	} `json:"base"`
+	Title   string    `json:"title"`
+	Created time.Time `json:"created_at"`
 }
 
 func (g *gitea) Branch(
@@ -149,7 +155,8 @@ func (g *gitea) Branch(
 		return providers.Branch{}, err
 	}
 	found := providers.Branch{Tip: reply.Commit.ID}
-	found.PullRequest, err = g.Proposed(ctx, cred, providers.ForkBranch{Fork: repo, Upstream: repo, Branch: branch})
+	open, err := g.Proposed(ctx, cred, providers.ForkBranch{Fork: repo, Upstream: repo, Branch: branch})
+	found.PullRequest = open.PullRequest
 	if repo.Fork && errors.Is(err, providers.ErrNotFound) {
 		err = nil // A fork may have its own pull requests turned off.
 	}
@@ -158,12 +165,16 @@ func (g *gitea) Branch(
 
 func (g *gitea) Proposed(
 	ctx context.Context, cred providers.Credential, from providers.ForkBranch,
-) (policy.PullRequest, error) {
+) (providers.Proposal, error) {
 	pulls, err := g.openPulls(ctx, cred, from.Upstream.Name, from.Fork.ID, from.Branch)
 	if len(pulls) == 0 {
-		return policy.PullRequest{}, err
+		return providers.Proposal{}, err
 	}
-	return policy.PullRequest{Number: pulls[0].Number, Head: from.Branch, URL: pulls[0].URL}, err
+	newest := pulls[0]
+	return providers.Proposal{
+		PullRequest: policy.PullRequest{Number: newest.Number, Head: from.Branch, URL: newest.URL},
+		Base:        newest.Base.Ref, Title: newest.Title, Created: newest.Created,
+	}, err
 }
 
 // openPulls returns the open pull requests of the repository base that come from a

@@ -15,7 +15,7 @@ import (
 
 func (a *api) Proposed(
 	ctx context.Context, cred providers.Credential, from providers.ForkBranch,
-) (policy.PullRequest, error) {
+) (providers.Proposal, error) {
 	owner, short, _ := strings.Cut(from.Upstream.Name, "/")
 	filter := &gh.PullRequestListOptions{State: "open", Head: from.Fork.Owner() + ":" + from.Branch}
 	var pulls []*gh.PullRequest

@@ -154,17 +154,21 @@ func (a *api) Branch(
 	if err != nil {
 		return providers.Branch{}, err
 	}
-	return providers.Branch{Tip: ref.GetObject().GetSHA(), PullRequest: firstFrom(pulls, repo, branch)}, nil
+	open := firstFrom(pulls, repo, branch)
+	return providers.Branch{Tip: ref.GetObject().GetSHA(), PullRequest: open.PullRequest}, nil
 }
 
 // firstFrom does not rely on the list's filter: another fork may have a branch of the same name.
-func firstFrom(pulls []*gh.PullRequest, repo policy.Repository, branch string) policy.PullRequest {
+func firstFrom(pulls []*gh.PullRequest, repo policy.Repository, branch string) providers.Proposal {
 	for _, pull := range pulls {
 		if head := pull.GetHead(); head.GetRef() == branch && strconv.FormatInt(head.GetRepo().GetID(), 10) == repo.ID {
-			return policy.PullRequest{Number: pull.GetNumber(), Head: branch, URL: pull.GetHTMLURL()}
+			return providers.Proposal{
+				PullRequest: policy.PullRequest{Number: pull.GetNumber(), Head: branch, URL: pull.GetHTMLURL()},
+				Base:        pull.GetBase().GetRef(), Title: pull.GetTitle(), Created: pull.GetCreatedAt().Time,
+			}
 		}
 	}
-	return policy.PullRequest{}
+	return providers.Proposal{}
 }
 
 // Revoke needs no App key, so it works whatever the forge is configured with now.

@@ -151,6 +151,7 @@ func (g *gitlab) Branch(
 		return providers.Branch{}, err
 	}
 	found := providers.Branch{Tip: reply.Commit.ID}
-	found.PullRequest, err = g.Proposed(ctx, cred, providers.ForkBranch{Fork: repo, Upstream: repo, Branch: branch})
+	open, err := g.Proposed(ctx, cred, providers.ForkBranch{Fork: repo, Upstream: repo, Branch: branch})
+	found.PullRequest = open.PullRequest
 	return found, err
 }

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"time"
 
 	"jobpass/policy"
 	"jobpass/providers"
@@ -21,9 +22,12 @@ type mergeRequest struct {
 	Number int    `json:"iid"`
 	URL    string `json:"web_url"`
 	// State is opened, closed, merged, or locked while it is being merged.
-	State         string `json:"state"`
-	Branch        string `json:"source_branch"`
-	SourceProject int64  `json:"source_project_id"`
+	State         string    `json:"state"`
+	Branch        string    `json:"source_branch"`
+	SourceProject int64     `json:"source_project_id"`
+	Target        string    `json:"target_branch"`
+	Title         string    `json:"title"`
+	Created       time.Time `json:"created_at"`
 	// AutoMerge is set for each way to merge later: once checks pass, at a time, or in a merge train.
 	AutoMerge *bool `json:"merge_when_pipeline_succeeds"`
 }
@@ -57,18 +61,19 @@ func (g *gitlab) mergeRequests(
 
 func (g *gitlab) Proposed(
 	ctx context.Context, cred providers.Credential, from providers.ForkBranch,
-) (policy.PullRequest, error) {
+) (providers.Proposal, error) {
 	base, err := g.project(ctx, cred, from.Upstream.ID)
 	if err != nil {
-		return policy.PullRequest{}, err
+		return providers.Proposal{}, err
 	}
 	listed, err := g.mergeRequests(ctx, cred, base, from.Fork.ID, from.Branch)
 	for _, mr := range listed {
 		if mr.State == "opened" {
-			return policy.PullRequest{Number: mr.Number, Head: from.Branch, URL: mr.URL}, nil
+			pull := policy.PullRequest{Number: mr.Number, Head: from.Branch, URL: mr.URL}
+			return providers.Proposal{PullRequest: pull, Base: mr.Target, Title: mr.Title, Created: mr.Created}, nil
 		}
 	}
-	return policy.PullRequest{}, err
+	return providers.Proposal{}, err
 }
 
 // AutoMerge also looks in a fork's parent, where a person may have proposed the branch.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -221,6 +222,30 @@ func TestOnlyAnUnansweredRequestGivesTheJobAPullRequestThatItFinds(t *testing.T)
 	if r.do(openLine, openBody); !holds() {
 		t.Error("the job does not hold the pull request that the forge has")
 	}
+}
+
+func TestAnUnansweredRequestGivesTheJobNoPullRequestOfAPersons(t *testing.T) {
+	t.Parallel()
+	r := newHubRig(t)
+	r.grant.PullRequests.Bases = []string{"main", "release"}
+	theirs := r.repo.AddPull("agent/fix", "Theirs").Number
+	ask := func(title, base string) {
+		t.Helper()
+		r.hub.Fail("POST /pulls", 1, http.StatusBadGateway)
+		sent := len(r.hub.Matching("POST /pulls"))
+		r.do(openLine, `{"title":"`+title+`","head":"agent/fix","base":"`+base+`"}`)
+		if held, _ := r.job.Holdings(t.Context()); held.HasPullRequest(theirs) {
+			t.Fatalf("a request for %q into %s got the job a person's pull request", title, base)
+		}
+		if len(r.hub.Matching("POST /pulls")) != sent+1 {
+			t.Fatalf("the request for %q into %s was not sent", title, base)
+		}
+	}
+	ask("Fix", "main")
+	ask("Theirs", "release")
+	r.repo.Backdate(theirs, time.Minute)
+	ask("Theirs", "main")
+	r.refused("ownership", onNumber("PATCH", "pulls", theirs, ""), `{"state":"closed"}`)
 }
 
 func TestAPullRequestIsRecordedThoughTheClientHangsUp(t *testing.T) {

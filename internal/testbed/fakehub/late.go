@@ -3,6 +3,7 @@ package fakehub
 import (
 	"net/http"
 	"net/http/httptest"
+	"time"
 )
 
 // FailLate carries out the next matching requests, and then answers them with an error status.
@@ -11,4 +12,11 @@ func (h *Hub) FailLate(pattern string, times, status int) (undo func()) {
 		h.serveSite(httptest.NewRecorder(), r)
 		fail(status, http.StatusText(status)).write(w)
 	})
+}
+
+// Backdate makes an issue or a pull request older.
+func (r *Repo) Backdate(number int, by time.Duration) {
+	defer r.hub.lock()()
+	i := r.issues[number-1]
+	i.createdAt = i.createdAt.Add(-by)
 }

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // An Item is an issue or a merge request. A project numbers the two apart.
@@ -18,6 +19,7 @@ type Item struct {
 	Labels       []string
 	Confidential bool
 	Notes        []Note
+	created      time.Time
 
 	// The rest is a merge request's.
 	From                     *Project
@@ -46,6 +48,7 @@ func (p *Project) AddMergeRequest(title, branch string) *Item {
 
 func (p *Project) add(list *[]*Item, item *Item) *Item {
 	item.ID, item.Number, item.State = p.lab.nextID(), len(*list)+1, "opened"
+	item.created = time.Now()
 	*list = append(*list, item)
 	return item
 }
@@ -95,6 +98,7 @@ func (p *Project) describeItem(item *Item) object {
 	described["web_url"] = fmt.Sprint(p.URL(), "/-/merge_requests/", item.Number)
 	described["references"] = object{"full": fmt.Sprint(p.Name, "!", item.Number)}
 	described["source_project_id"], described["target_project_id"] = item.From.ID, p.ID
+	described["created_at"] = item.created.UTC().Format(time.RFC3339)
 	described["source_branch"], described["target_branch"] = item.Source, item.Target
 	described["draft"], described["merge_when_pipeline_succeeds"] = draftTitle.MatchString(item.Title), item.AutoMerge
 	described["reviewers"], described["user"] = each(item.Reviewers, account), object{"can_merge": true}

@@ -163,8 +163,8 @@ func (Standing) AutoMerge(
 }
 
 // Proposed implements providers.Forge for a forge with no forks.
-func (Standing) Proposed(context.Context, providers.Credential, providers.ForkBranch) (policy.PullRequest, error) {
-	return policy.PullRequest{}, errors.ErrUnsupported
+func (Standing) Proposed(context.Context, providers.Credential, providers.ForkBranch) (providers.Proposal, error) {
+	return providers.Proposal{}, errors.ErrUnsupported
 }
 
 // UpstreamAutoMerge implements providers.Forge for a forge with no forks.
