@@ -62,7 +62,9 @@ func FindLeftover(ctx context.Context, args []string, out io.Writer) error {
 		return err
 	}
 	search.Created = time.Unix(*created, 0)
-	return json.NewEncoder(out).Encode(search.Find(ctx))
+	findings := search.Find(ctx)
+	search.DropCopies(ctx)
+	return json.NewEncoder(out).Encode(findings)
 }
 
 // describeLeftover says why a workspace must be kept, and returns "" only if the search ran
