@@ -40,6 +40,12 @@ func IfCut(err error) error {
 // the words tell what may pass. None of those below is translated, since they are curl's, Go's or the gateway's.
 var (
 	askedPause = lazy.Regexp(`; try again in ([0-9hms]+)`)
+	// rejection finds the reason that a push was given. Git translates no part of that line.
+	rejection = lazy.Regexp(`(?m)^ ! \[remote rejected\] +\S+ -> \S+ \((.*)\)`)
+	// gatewaysTrouble is how a reason begins that tells of a failure. Any other is a refusal, which may
+	// quote a path or a branch with any words in it.
+	gatewaysTrouble = lazy.Regexp(`^jobpass: (the (forge|broker)\b|the (push|repository) could not be |` +
+		`(this job has )?too many |the job has just been |(dial|read|write) tcp|(unexpected )?EOF)`)
 	// gatewaysHiccup is looked for where the gateway has spoken, and curlsHiccup where it has not.
 	gatewaysHiccup = lazy.Regexp(`(HTTP|answered) 50[0234]\b|cannot reach its store|was cut short|` +
 		`did not say what became|connection re(set|fused)|broken pipe|i/o timeout|\bEOF\b`)
@@ -53,6 +59,11 @@ var (
 func Git(err error, said string) error {
 	if err == nil {
 		return nil
+	}
+	if rejected := rejection().FindStringSubmatch(said); rejected != nil {
+		if said = rejected[1]; !gatewaysTrouble().MatchString(said) {
+			return err
+		}
 	}
 	if asked := askedPause().FindStringSubmatch(said); asked != nil {
 		if after, malformed := time.ParseDuration(asked[1]); malformed == nil {

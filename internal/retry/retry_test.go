@@ -120,6 +120,23 @@ func TestGitsWordsTellAHiccup(t *testing.T) {
 	}
 }
 
+func TestARefusedPushIsNoHiccupWhateverItQuotes(t *testing.T) {
+	for reason, want := range map[string]bool{
+		"jobpass: the forge did not say what became of the push (EOF); fetch to see": true,
+		"jobpass: the forge's rate limit is reached; try again in 2s":                true,
+		"jobpass: the broker cannot reach its store, so it can allow nothing":        true,
+		"jobpass: the forge does not accept the broker's credential":                 false,
+		"jobpass: commit 1234567 adds a GitHub token to docs/HTTP 502.md":            false,
+		"jobpass: commit 1234567 adds a GitHub token to a; try again in 5s":          false,
+		"pre-receive hook declined":                                                  false,
+	} {
+		said := "remote: Connection reset\n ! [remote rejected] HEAD -> agent/EOF (" + reason + ")\nerror: failed\n"
+		if IsPassing(Git(errAway, said)) != want {
+			t.Errorf("%q passes: %t", reason, !want)
+		}
+	}
+}
+
 func TestAReplyTellsAHiccup(t *testing.T) {
 	for _, c := range []struct {
 		status           int
