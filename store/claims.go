@@ -111,7 +111,7 @@ func (t *txn) inherit(st *state, n *NewJob) error {
 		if err != nil {
 			return err
 		}
-		if claim.LostBy(old.ID) {
+		if claim.LostBy(old.ID) && !t.failedToResume(claim.Job, old.ID, branch.Ref) {
 			continue
 		}
 		if err := t.takeOver(st, &n.Grant, branch); err != nil {
@@ -127,6 +127,22 @@ func (t *txn) inherit(st *state, n *NewJob) error {
 		}
 	}
 	return nil
+}
+
+// failedToResume reports whether a job inherited the ref from old, and was aborted before anybody got its pass.
+// The ref is then still old's to hand on. A job that cannot be read counts as one that ran.
+func (t *txn) failedToResume(id, old, ref string) bool {
+	row, err := t.Job(id)
+	if err != nil {
+		return false
+	}
+	heir, _, err := t.keys.decodeJob(row)
+	if err != nil || heir.Ended == nil || heir.Ended.Reason != policy.Aborted {
+		return false
+	}
+	// A job gets the branch that it continues from whoever had it last.
+	continued := policy.FoldRef(heads+heir.Grant.Continues.Branch) == policy.FoldRef(ref)
+	return heir.Resumes == old && !continued
 }
 
 func (st *state) attempt(ref, commit string) {
