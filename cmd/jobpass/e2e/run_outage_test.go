@@ -201,7 +201,7 @@ func TestAPushThatArrivesAsTheServerDiesIsProposed(t *testing.T) {
 	s := r.Serve()
 	// The server dies as it looks for a push whose report was lost.
 	r.Hub.FailLate(fakehub.Push, 1, http.StatusBadGateway)
-	kill := sync.OnceFunc(s.Process.Kill)
+	kill := sync.OnceFunc(s.Kill)
 	r.Hub.Intercept("GET /info/refs", func(http.ResponseWriter, *http.Request) bool {
 		if len(r.Hub.Matching(fakehub.Push)) > 0 {
 			kill()
