@@ -5,8 +5,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // Distant returns an address that leads to the server at addr, as if an answer took roundTrip to come back.
@@ -60,18 +58,10 @@ func copyLate(to, from net.Conn, delay time.Duration) {
 		}
 	}()
 	for next := range underWay {
-		sleepUntil(next.due)
+		time.Sleep(time.Until(next.due))
 		if _, err := to.Write(next.bytes); err != nil {
 			_ = from.Close()
 		}
 	}
 	_ = to.Close()
-}
-
-// sleepUntil asks the kernel itself, since Go's timers round up to a millisecond and would make 3 ms into 3.6.
-func sleepUntil(due time.Time) {
-	for left := time.Until(due); left > 0; left = time.Until(due) {
-		timeout := unix.NsecToTimeval(left.Nanoseconds())
-		_, _ = unix.Select(0, nil, nil, nil, &timeout) // A signal only cuts it short.
-	}
 }
