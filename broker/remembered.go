@@ -61,7 +61,9 @@ func isPlain(
 	req client.Request, chosen *policy.Policy, ask policy.Request, forge policy.Forge, repo policy.Repository,
 ) bool {
 	upstream, refusal := chosen.UpstreamOf(ask, forge, repo)
-	return req.Resume == "" && req.Branch == "" && req.Name == "" && upstream == "" && refusal == nil
+	namesNoOtherWork := req.Resume == "" && req.Branch == "" && req.Name == ""
+	hasNoUpstream := upstream == "" && refusal == nil
+	return namesNoOtherWork && hasNoUpstream
 }
 
 // confirm mints the token of a draft grant for the remembered repository into the advance, and reports whether the
