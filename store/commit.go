@@ -222,6 +222,9 @@ func (b *batch) finish(err error) {
 	if err == nil {
 		s.adopt(b.keys)
 	}
+	for _, owner := range b.owners {
+		s.opts.Wake(owner)
+	}
 	b.take() // those whose turn never came
 	for _, w := range b.taken {
 		if err != nil {
@@ -236,9 +239,6 @@ func (b *batch) finish(err error) {
 	}
 	if b.queued {
 		s.queued.raise()
-	}
-	for _, owner := range b.owners {
-		s.opts.Wake(owner)
 	}
 }
 
