@@ -187,7 +187,7 @@ func TestEveryWayToStartWorksInAFork(t *testing.T) {
 		{"--ref HEAD", "upstream's", "main"},
 		{"--in-place", "upstream's", "main"},
 	} {
-		r.run(change, append(strings.Fields(c.flags), "--pr", c.flags)...).OK(c.sees).Lacks("unpushed", "is kept")
+		r.run(change, append(strings.Fields(c.flags), "--pr="+c.flags)...).OK(c.sees).Lacks("unpushed", "is kept")
 		if pull := r.lastPull(); pull.Title != c.flags || pull.Base != c.base {
 			t.Errorf("%s opened %+v", c.flags, pull)
 		}
