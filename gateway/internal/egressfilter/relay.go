@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	// A download moves in large pieces, which takes a tenth less CPU time. What may stay
-	// open for hours gets small ones.
-	downloadBuffer = 256 << 10
+	// A download moves in larger pieces, which takes less CPU time, but hundreds may be under way at once.
+	// What may stay open for hours gets small ones.
+	downloadBuffer = 64 << 10
 	streamBuffer   = 32 << 10
 )
 
