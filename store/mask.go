@@ -8,6 +8,7 @@ import (
 	"jobpass/internal/safetext"
 	"jobpass/internal/secret"
 	"jobpass/policy"
+	"jobpass/policy/egress"
 )
 
 // The log can never be edited, so all that enters it, or a job's row, is masked first.
@@ -36,12 +37,23 @@ func (s *Store) maskTerms(terms Terms) Terms {
 		}
 		terms.Claims[mask(name)] = masked
 	}
-	terms.Grant.Egress = slices.Clone(terms.Grant.Egress)
-	for i, rule := range terms.Grant.Egress {
-		terms.Grant.Egress[i].Key = StoredRef(rule.Key)
-		terms.Grant.Egress[i].Credentials = StoredRef(rule.Credentials)
-	}
+	terms.Grant.Egress = storedRules(terms.Grant.Egress)
 	return terms
+}
+
+// storedRules copies the rules only if one changes, so that a policy's live jobs can share them.
+func storedRules(rules []egress.Rule) []egress.Rule {
+	changes := func(rule egress.Rule) bool {
+		return StoredRef(rule.Key) != rule.Key || StoredRef(rule.Credentials) != rule.Credentials
+	}
+	if !slices.ContainsFunc(rules, changes) {
+		return rules
+	}
+	stored := slices.Clone(rules)
+	for i, rule := range rules {
+		stored[i].Key, stored[i].Credentials = StoredRef(rule.Key), StoredRef(rule.Credentials)
+	}
+	return stored
 }
 
 // StoredRef returns what a stored grant holds for a reference to a key. A command is

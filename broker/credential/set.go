@@ -58,8 +58,10 @@ type Set struct {
 
 // For returns the Set of a job whose end also ends ctx.
 func (s *Service) For(ctx context.Context, job *store.Job) *Set {
+	grant := job.Grant // A pointer into the job would keep all of it in memory.
+	grant.Job = job.ID
 	set := &Set{
-		service: s, ctx: ctx, job: job.ID, grant: &job.Grant,
+		service: s, ctx: ctx, job: job.ID, grant: &grant,
 		expires:  job.Expires.Add((job.Grant.LongestTTL() - job.Grant.TTL).Std()),
 		inherits: job.Resumes != "" || job.Grant.Continues.PullRequest != 0,
 	}
@@ -68,6 +70,9 @@ func (s *Service) For(ctx context.Context, job *store.Job) *Set {
 	}
 	return set
 }
+
+// Grant returns the job's grant as it was when the Set was made. It must not be changed.
+func (s *Set) Grant() *policy.Grant { return s.grant }
 
 func renewalTime(got, expires time.Time) time.Time {
 	if expires.IsZero() {

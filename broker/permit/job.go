@@ -107,7 +107,7 @@ type Job struct {
 func NewJob(ctx context.Context, opts *Options, stored *store.Job, credentials *credential.Set) *Job {
 	j := &Job{opts: opts, ctx: ctx, id: stored.ID, created: stored.Created, credentials: credentials}
 	j.generation = stored.Generation
-	j.Update(stored)
+	j.terms.Store(&terms{credentials.Grant(), stored.Expires})
 	ref := stored.Ref
 	j.lock = sync.OnceValue(func() *jobLock { return newJobLock(ref) })
 	j.budget.catchUp(j.Grant(), &stored.Counts, opts.Now())

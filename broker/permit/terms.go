@@ -9,12 +9,12 @@ import (
 
 // terms are what a job may do, and until when. An addition replaces them whole.
 type terms struct {
-	grant   policy.Grant
+	grant   *policy.Grant
 	expires time.Time
 }
 
 // Grant returns what the job may do now. It must not be changed.
-func (j *Job) Grant() *policy.Grant { return &j.terms.Load().grant }
+func (j *Job) Grant() *policy.Grant { return j.terms.Load().grant }
 
 // Expires returns when the job ends, unless it is extended.
 func (j *Job) Expires() time.Time { return j.terms.Load().expires }
@@ -27,10 +27,10 @@ func (j *Job) Latest() time.Time { return j.created.Add(j.Grant().LongestTTL().S
 func (j *Job) Update(stored *store.Job) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	if old := j.terms.Load(); old != nil && old.grant.Additions >= stored.Grant.Additions {
+	if j.Grant().Additions >= stored.Grant.Additions {
 		return
 	}
-	current := &terms{stored.Grant, stored.Expires}
-	current.grant.Job = stored.ID
-	j.terms.Store(current)
+	grant := stored.Grant
+	grant.Job = stored.ID
+	j.terms.Store(&terms{&grant, stored.Expires})
 }

@@ -86,7 +86,7 @@ func (s *Scanner) add(kind string, credential []byte) bool {
 // search yields the credentials that start in text[from:to].
 func (s *Secrets) search(text []byte, from, to int, yield func(kind string, credential []byte) bool) {
 	for _, known := range s.occurrences(text, from, to, enough) {
-		if !yield(known.kind, known.text) {
+		if !yield(known.kind, []byte(known.text)) {
 			return
 		}
 	}

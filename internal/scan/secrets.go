@@ -1,7 +1,6 @@
 package scan
 
 import (
-	"bytes"
 	"iter"
 	"net/url"
 	"strings"
@@ -37,7 +36,7 @@ type Secrets struct {
 // A spelling is a secret value as it is written, escaped in a URL, or in a host's lower case.
 type spelling struct {
 	kind  string
-	text  []byte
+	text  string
 	until time.Time
 }
 
@@ -62,7 +61,7 @@ func (s *Secrets) AddUntil(kind string, value secret.Value, until time.Time) {
 	}
 	escaped := []string{url.QueryEscape(text), url.PathEscape(text), url.User(text).String()}
 	for _, spelt := range append(escaped, text, strings.ToLower(text)) {
-		s.insert(&spelling{kind, []byte(spelt), until})
+		s.insert(&spelling{kind, spelt, until})
 	}
 }
 
@@ -70,9 +69,9 @@ func (s *Secrets) insert(added *spelling) {
 	if len(added.text) < minSecret {
 		return // a few letters are shorter in lower case
 	}
-	start := [minSecret]byte(added.text)
+	start := [minSecret]byte([]byte(added.text[:minSecret]))
 	for _, known := range s.byStart[start] {
-		if !bytes.Equal(known.text, added.text) {
+		if known.text != added.text {
 			continue
 		}
 		lastsLonger := added.until.IsZero() || added.until.After(known.until)
@@ -82,7 +81,7 @@ func (s *Secrets) insert(added *spelling) {
 		return
 	}
 	s.byStart[start] = append(s.byStart[start], added)
-	s.pairs[pair(added.text)/8] |= 1 << (pair(added.text) % 8)
+	s.pairs[pair(start[:])/8] |= 1 << (pair(start[:]) % 8)
 }
 
 // sweep drops the values that have lapsed. It runs each time the set has doubled.
@@ -119,7 +118,8 @@ func (s *Secrets) occurrences(text []byte, from, to, least int) iter.Seq2[int, *
 				continue
 			}
 			for _, known := range s.byStart[[minSecret]byte(text[i:])] {
-				if bytes.HasPrefix(text[i:], known.text[:min(len(known.text), least)]) && !yield(i, known) {
+				needed := known.text[:min(len(known.text), least)]
+				if string(text[i:min(i+len(needed), len(text))]) == needed && !yield(i, known) {
 					return
 				}
 			}
