@@ -55,6 +55,10 @@ func (p *push) forward(verdict *guard.Verdict) (accepted bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	if p.wasOvertaken(report) {
+		p.report(gitwire.Report{})
+		return true, nil
+	}
 	reasons := slices.Collect(maps.Values(report.Rejected))
 	if !p.job.Grant().WritesWorkflows() && slices.ContainsFunc(reasons, refusesWorkflow) {
 		note := workflowsNote
@@ -65,6 +69,13 @@ func (p *push) forward(verdict *guard.Verdict) (accepted bool, err error) {
 	}
 	p.report(report)
 	return len(report.Rejected) == 0, nil
+}
+
+// wasOvertaken reports whether the forge refused the push because an earlier attempt, which got no answer and was
+// still on its way, has arrived meanwhile. A new branch is still the job's only if there was such an attempt.
+func (p *push) wasOvertaken(report gitwire.Report) bool {
+	noRefMoved := len(report.Rejected) == len(p.Commands)
+	return noRefMoved && p.isForOwnBranches() && p.hasArrived(p.ctx)
 }
 
 // mayPass reports whether no ref moved, for a reason that the forge may not give a second time.

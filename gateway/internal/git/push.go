@@ -135,9 +135,10 @@ func (p *push) run() (err error) {
 
 // isRepeat reports whether the push is for the job's own branches, and the forge has them there already.
 func (p *push) isRepeat() bool {
-	if !p.isDoneIn(p.refs) {
-		return false
-	}
+	return p.isDoneIn(p.refs) && p.isForOwnBranches()
+}
+
+func (p *push) isForOwnBranches() bool {
 	held, err := p.job.Holdings(p.ctx)
 	isForeign := func(c gitwire.Command) bool {
 		_, own := held.Branch(c.Ref)
