@@ -21,8 +21,9 @@ const (
 	fateUnchecked = "is kept, since it has files that could not be checked"
 )
 
-// savePrelude defines "save NAME", which commits a new file.
-const savePrelude = `save() { echo "text of $1" >"$1"; git add "$1"; git commit -qm "Add $1"; }; `
+// savePrelude defines "save NAME", which commits a new file. Without the job's id, two jobs in one second would
+// make the same commit, and one of them may push it.
+const savePrelude = `save() { echo "text of $1" >"$1"; git add "$1"; git commit -qm "Add $1" -m $JOBPASS_JOB; }; `
 
 type fateCase struct{ script, fate string }
 
