@@ -15,7 +15,7 @@ const diverged = `save() { echo "$2" >"$1"; git add "$1"; git commit -qm "$2"; }
 
 func TestProposingStopsAtWorkThatItWouldLeaveOut(t *testing.T) {
 	t.Parallel()
-	const commit = "echo new >new; git add new; git commit -qm New; "
+	const commit = "echo new >new; git add new; git commit -qm New -m $JOBPASS_JOB; "
 	// Without a remedy, the command in the hint is run as it is printed.
 	for name, c := range map[string]struct{ script, reason, remedy, files string }{
 		"a conflict": {
@@ -82,7 +82,7 @@ func hintedCommand(t *testing.T, stderr string) string {
 
 func TestProposingSaysHowToGoOnAfterTheCommandsOwnPush(t *testing.T) {
 	t.Parallel()
-	const push = "echo new >new; git add new; git commit -qm New; git push -q; "
+	const push = "echo new >new; git add new; git commit -qm New -m $JOBPASS_JOB; git push -q; "
 	for _, then := range []string{"git commit -q --amend -m Better", "git checkout -q --detach HEAD~"} {
 		r := rig.New(t, rig.Options{})
 		result := r.Job(push+then, "--pr", "Work").Want(125, "is kept")

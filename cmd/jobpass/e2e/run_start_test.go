@@ -35,7 +35,7 @@ func TestTheBranchThatAJobStartsFromIsItsBase(t *testing.T) {
 		r.Job("test -f version; touch fix", append([]string{"--pr", "Fix", "--ref"}, flags...)...).OK()
 		wantProposal(t, r, "release", "fix")
 	}
-	const script = "touch fix; git add .; git commit -qm Fix; ! git push origin HEAD:release"
+	const script = "touch fix; git add .; git commit -qm $JOBPASS_JOB; ! git push origin HEAD:release"
 	job := announcedID(t, r.Job(script, "--ref", "release").OK("is kept").Stderr)
 	r.Job("true", "--resume", job, "--pr", "Fix").OK()
 	wantProposal(t, r, "release", "fix")
