@@ -21,9 +21,10 @@ const (
 	fateUnchecked = "is kept, since it has files that could not be checked"
 )
 
-// savePrelude defines "save NAME", which commits a new file. Without the job's id, two jobs in one second would
-// make the same commit, and one of them may push it.
-const savePrelude = `save() { echo "text of $1" >"$1"; git add "$1"; git commit -qm "Add $1" -m $JOBPASS_JOB; }; `
+// savePrelude defines "save NAME", which commits a new file, and makes the job the author of all its commits.
+// Otherwise two jobs in one second would make the same commit, and one of them may push it.
+const savePrelude = `export GIT_AUTHOR_NAME=$JOBPASS_JOB
+	save() { echo "text of $1" >"$1"; git add "$1"; git commit -qm "Add $1"; }; `
 
 type fateCase struct{ script, fate string }
 
