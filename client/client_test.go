@@ -170,3 +170,21 @@ func TestActionsGivesAFreshTokenEachTime(t *testing.T) {
 		t.Error("there is an identity without the permission")
 	}
 }
+
+func TestActionsAsksAgainOnlyAfterAnOutage(t *testing.T) {
+	t.Setenv(client.ActionsTokenVariable, "bearer")
+	for status, want := range map[int]client.Token{http.StatusBadGateway: "second", http.StatusForbidden: ""} {
+		var asked atomic.Bool
+		endpoint := outside.Serve(t, func(w http.ResponseWriter, _ *http.Request) {
+			if !asked.Swap(true) {
+				w.WriteHeader(status)
+				return
+			}
+			fmt.Fprint(w, `{"value": "second"}`)
+		})
+		t.Setenv(client.ActionsURLVariable, endpoint.URL)
+		if token, err := client.Actions("audience")(t.Context()); token != want {
+			t.Errorf("after status %d, the token is %q, want %q: %v", status, token.Reveal(), want.Reveal(), err)
+		}
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"jobpass/internal/testbed"
 	"jobpass/internal/testbed/fakehub"
 	"jobpass/internal/testbed/rig"
 )
@@ -17,6 +18,19 @@ func TestARefusedPushIsNotRepeatedWhateverItsFilesAreCalled(t *testing.T) {
 		Want(125, "HTTP 502", "is kept").Lacks(waitingLine)
 	if sent := r.Hub.Matching(fakehub.Push); len(sent) > 0 {
 		t.Errorf("the forge got %v", sent)
+	}
+}
+
+func TestAnUploadOfLargeFilesIsRepeatedAfterAHiccup(t *testing.T) {
+	t.Parallel()
+	r := rig.New(t, rig.Options{Files: testbed.Files{".gitattributes": "*.bin filter=lfs -text\n"}})
+	for _, step := range []string{"POST /objects/batch", "PUT /lfs/", "POST /lfs/"} {
+		r.Hub.ClearRequests()
+		r.Hub.Fail(step, 1, http.StatusBadGateway)
+		r.Job("echo '"+step+"' >new.bin", "--pr", "Work").OK("opened pull request").Lacks("is kept")
+		if sent := r.Hub.Matching(step); len(sent) < 2 || !r.Repo.HasLFS(step+"\n") {
+			t.Errorf("%s was not repeated, or the forge lacks the file: %v", step, r.Hub.Requests())
+		}
 	}
 }
 
